@@ -1,0 +1,113 @@
+// What the collector reports: one record per collection, and running totals.
+//
+// Reasons and names are static strings, meant for people; a later release may word them differently.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "harrow/detail/export.h"
+
+namespace harrow {
+
+// Why a collection began.
+enum class Trigger : std::uint8_t {
+  alloc_small,   // The gen0 budget was spent.
+  alloc_large,   // The budget for large objects was spent.
+  induced,       // The program asked.
+  out_of_space,  // An allocation found no memory under the limit.
+};
+
+HARROW_API std::string_view name(Trigger trigger) noexcept;
+
+// A worker's time at one join point, summed over the visits of one collection.
+struct WorkerTime {
+  std::chrono::nanoseconds work{};
+  std::chrono::nanoseconds wait{};
+  std::uint64_t steals = 0;
+};
+
+struct JoinRecord {
+  std::string_view name;
+  std::chrono::nanoseconds start{};  // Of the first visit, since the runtime began.
+  std::chrono::nanoseconds elapsed{};
+  std::vector<WorkerTime> workers;  // By heap; zero for a worker that never arrived.
+};
+
+// The parts of a pause. What they leave of it is serial bookkeeping.
+struct PhaseTimes {
+  std::chrono::nanoseconds suspend{};
+  std::chrono::nanoseconds roots{};  // Stacks and pins; in a young collection also taking the dirty cards.
+  std::chrono::nanoseconds copy{};
+  std::chrono::nanoseconds mark{};
+  std::chrono::nanoseconds weak{};  // Weak references and finalization.
+  std::chrono::nanoseconds plan{};
+  std::chrono::nanoseconds relocate{};  // References held by whatever does not move.
+  std::chrono::nanoseconds compact{};   // Moving objects, and relocating the references that they hold.
+  std::chrono::nanoseconds sweep{};
+  std::chrono::nanoseconds verify{};
+};
+
+// Sizes include fragmentation, which is the gaps between objects.
+struct SpaceSize {
+  std::size_t size = 0;
+  std::size_t fragmentation = 0;
+};
+
+struct HeapSizes {
+  SpaceSize gen0, gen1, gen2, large, pinned;
+
+  [[nodiscard]] constexpr std::size_t size() const noexcept {
+    return gen0.size + gen1.size + gen2.size + large.size + pinned.size;
+  }
+  [[nodiscard]] constexpr std::size_t fragmentation() const noexcept {
+    return gen0.fragmentation + gen1.fragmentation + gen2.fragmentation + large.fragmentation + pinned.fragmentation;
+  }
+};
+
+struct CollectionRecord {
+  std::uint64_t index = 0;  // From 1.
+  int generation = 0;       // The oldest that was collected.
+  Trigger trigger = Trigger::alloc_small;
+  std::string_view generation_reason;
+  bool compacted = false;
+  std::string_view compaction_reason;
+
+  std::chrono::nanoseconds start{};  // Since the runtime began.
+  std::chrono::nanoseconds pause{};  // Suspension included.
+  PhaseTimes phases;
+  std::vector<JoinRecord> joins;
+
+  int heaps = 0;
+  HeapSizes before, after;
+  std::size_t allocated_bytes = 0;  // Since the collection before.
+  std::size_t survived_bytes = 0;   // Of the generations that were collected.
+  std::size_t promoted_bytes = 0;   // Into gen2.
+  std::size_t committed_bytes = 0;  // Afterwards, side tables included.
+  std::size_t pinned_objects = 0;
+  std::size_t dirty_cards = 0;
+  std::size_t gen0_budget = 0;  // For the next collection, over all heaps.
+  int tenuring_threshold = 0;
+};
+
+struct Statistics {
+  std::array<std::uint64_t, 3> collections{};  // By the oldest generation collected.
+  std::chrono::nanoseconds total_pause{};
+  std::chrono::nanoseconds longest_pause{};
+  std::uint64_t allocated_bytes = 0;
+  std::size_t committed_bytes = 0;
+  std::size_t hard_limit = 0;  // Zero if there is none.
+  int heaps = 0;
+};
+
+// These need a Runtime, but no Mutator.
+HARROW_API Statistics statistics();
+
+// The records of the collections after the given index, oldest first. The latest 1,024 are kept.
+HARROW_API std::vector<CollectionRecord> collection_records(std::uint64_t after = 0);
+
+}  // namespace harrow
