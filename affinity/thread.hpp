@@ -1,0 +1,32 @@
+// What the kernel knows of a thread. Nothing here allocates or takes a lock, so all of it can run inside a pause.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <ctime>
+#include <optional>
+
+#include "affinity/cpu_set.hpp"
+
+namespace harrow::affinity {
+
+// The kernel's number for the calling thread.
+pid_t thread_id() noexcept;
+
+// The CPU that the calling thread was on a moment ago, or 0 if the kernel will not say.
+int current_cpu() noexcept;
+
+// Gives 0 or an errno. Thread 0 is the caller, here and below.
+int set_affinity(pid_t thread, const CpuSet& cpus) noexcept;
+std::optional<CpuSet> get_affinity(pid_t thread) noexcept;
+
+// Names the calling thread. The kernel keeps the first 15 bytes.
+void set_thread_name(const char* name) noexcept;
+
+// The clock of the calling thread's CPU time, which any thread of the process can read.
+clockid_t cpu_clock() noexcept;
+// Gives nothing once the clock's thread has ended.
+std::optional<std::chrono::nanoseconds> cpu_time(clockid_t clock) noexcept;
+
+}  // namespace harrow::affinity

@@ -1,0 +1,16 @@
+find_package(Catch2 REQUIRED)
+include(Catch)
+
+# Catch2 v2 is one large header, whose runner is compiled here once. Unoptimised, it compiles several times faster.
+add_library(harrow_test_main OBJECT main.cpp)
+target_link_libraries(harrow_test_main PUBLIC Catch2::Catch2)
+target_compile_options(harrow_test_main PRIVATE -O0)
+
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+add_executable(harrow-tests ${sources})
+target_link_libraries(harrow-tests PRIVATE harrow_test_main harrow harrow_internal)
+target_compile_definitions(harrow-tests PRIVATE HARROW_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_precompile_headers(harrow-tests PRIVATE support/catch.hpp)
+
+# A bug in a collector often shows as a hang.
+catch_discover_tests(harrow-tests PROPERTIES TIMEOUT 300)

@@ -1,0 +1,78 @@
+// CPU sets, and the lists and masks that describe them.
+#include "affinity/cpu_set.hpp"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tests/support/catch.hpp"
+
+namespace harrow::affinity {
+namespace {
+
+std::string shown(const std::optional<CpuSet>& cpus) { return cpus ? cpus->to_string() : "refused"; }
+
+TEST_CASE("A CPU set holds sparse numbers up to its capacity", "[affinity]") {
+  const CpuSet cpus{8191, 0, 63, 64, 1024, 64, -1, 8192};
+  CHECK(std::vector<int>(cpus.begin(), cpus.end()) == std::vector{0, 63, 64, 1024, 8191});
+  CHECK(cpus.count() == 5);
+  CHECK(cpus.contains(1024));
+  CHECK_FALSE(cpus.contains(1));
+  CHECK_FALSE(cpus.contains(-1));
+  CHECK_FALSE(cpus.contains(8192));
+  CHECK_FALSE(cpus.empty());
+  CHECK(cpus.intersection({1, 64, 8191}).to_string() == "64,8191");
+  CHECK(cpus.intersection({1}).empty());
+}
+
+TEST_CASE("CPU lists are read as typed, or refused", "[affinity]") {
+  const std::vector<std::pair<std::string, std::string>> cases{{"0-3,8", "0-3,8"},
+                                                               {" 8 , 0 - 3 \r\n", "0-3,8"},
+                                                               {"1,2,3,2-5", "1-5"},
+                                                               {"010", "10"},
+                                                               {"0,1,", "0-1"},
+                                                               {"\n", ""},
+                                                               {"0-8191", "0-8191"},
+                                                               {"8192", "refused"},
+                                                               {"3-1", "refused"},
+                                                               {"-1", "refused"},
+                                                               {"1-", "refused"},
+                                                               {"1-2-3", "refused"},
+                                                               {"1,,2", "refused"},
+                                                               {",", "refused"},
+                                                               {"1 2", "refused"},
+                                                               {"0x3", "refused"},
+                                                               {"0:1-10", "refused"},
+                                                               {"4294967297", "refused"},
+                                                               {"0-99999999999999999999", "refused"}};
+  for (const auto& [text, expected] : cases) {
+    CAPTURE(text);
+    CHECK(shown(CpuSet::parse_list(text)) == expected);
+  }
+}
+
+TEST_CASE("CPU masks are read as typed, or refused", "[affinity]") {
+  const std::vector<std::pair<std::string, std::string>> cases{{"0x3ff", "0-9"},
+                                                               {" FFC00\n", "10-19"},
+                                                               {"0X10", "4"},
+                                                               {"0", ""},
+                                                               {"3,00000001", "0,32-33"},
+                                                               {"0x10000000000000001", "0,64"},
+                                                               {"8" + std::string(2047, '0'), "8191"},
+                                                               {std::string(3000, '0') + "1", "0"},
+                                                               {"1" + std::string(2048, '0'), "refused"},
+                                                               {"", "refused"},
+                                                               {"0x", "refused"},
+                                                               {"1,2", "refused"},
+                                                               {",00000001", "refused"},
+                                                               {"0-3", "refused"},
+                                                               {"f f", "refused"},
+                                                               {"0xg", "refused"}};
+  for (const auto& [text, expected] : cases) {
+    CAPTURE(text);
+    CHECK(shown(CpuSet::parse_mask(text)) == expected);
+  }
+}
+
+}  // namespace
+}  // namespace harrow::affinity
