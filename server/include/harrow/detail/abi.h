@@ -1,0 +1,126 @@
+// The inline paths, allocation and the write barrier, shared by the C and C++ interfaces.
+//
+// The symbols carry a version, so a program whose inline paths do not match the library fails to load.
+// A signal may stop a thread for a collection between any two instructions here. The fences only bind the
+// compiler: the signal itself orders memory.
+#pragma once
+
+#include <stddef.h>  // NOLINT(modernize-deprecated-headers): C includes this file too.
+#include <stdint.h>  // NOLINT(modernize-deprecated-headers)
+
+#include "harrow/detail/export.h"
+
+// A checked build turns misuse into a failure that names the rule.
+#if !defined(HARROW_CHECKED) && !defined(NDEBUG)
+#define HARROW_CHECKED 1
+#elif !defined(HARROW_CHECKED)
+#define HARROW_CHECKED 0
+#endif
+
+#define HARROW_INLINE inline __attribute__((always_inline))
+
+#ifdef __cplusplus
+#define HARROW_SHARED_INLINE HARROW_INLINE
+extern "C" {
+#else
+#define HARROW_SHARED_INLINE static HARROW_INLINE
+#endif
+
+enum {
+  harrow_detail_header_bytes = 8,
+  harrow_detail_region_shift = 19,
+  harrow_detail_card_shift = 8,
+  harrow_detail_summary_shift = 14,
+  harrow_detail_watch_shift = 9,
+  harrow_detail_dirty = 0xff
+};
+
+// Zeroed memory that one thread allocates from. The collector changes it only while that thread is stopped.
+struct harrow_detail_context {
+  uintptr_t cursor;
+  uintptr_t limit;
+};
+
+struct harrow_detail_thread {
+  struct harrow_detail_context movable;
+  struct harrow_detail_context immovable;
+  int running;  // Inside a Mutator and not inside Blocking. Only the thread itself uses this.
+};
+
+// Fixed while a runtime lives, but for `watch`, which changes with the world stopped, and `stopping`, an atomic.
+struct harrow_detail_heap {
+  uintptr_t base;
+  size_t bytes;                // Zero without a runtime.
+  const uint8_t* generations;  // By region.
+  uint8_t* cards;
+  uint8_t* summaries;
+  uint8_t* watch;  // Null unless marking runs beside the program.
+  int stopping;
+};
+
+HARROW_API extern __thread struct harrow_detail_thread harrow_abi1_thread __attribute__((tls_model("initial-exec")));
+HARROW_API extern struct harrow_detail_heap harrow_abi1_heap;
+
+// Prints the rule that was broken, and aborts.
+HARROW_API __attribute__((noreturn)) void harrow_abi1_fail(const char* rule);
+HARROW_API void harrow_abi1_safepoint(void);  // NOLINT(modernize-redundant-void-arg)
+
+HARROW_SHARED_INLINE void harrow_detail_check_running(const char* rule) {
+  if (HARROW_CHECKED && !harrow_abi1_thread.running) harrow_abi1_fail(rule);
+}
+
+// Takes a cell of `bytes` from the context, and gives the object in it. False if it does not fit.
+// The cell is whole before the cursor passes it, so that a collection can always walk up to the cursor.
+HARROW_SHARED_INLINE int harrow_detail_bump(struct harrow_detail_context* context, uint64_t header, size_t bytes,
+                                            const size_t* length, void** object) {
+  harrow_detail_check_running("allocating needs a Mutator, outside Blocking");
+  const uintptr_t cell = context->cursor;
+  if (__builtin_expect(bytes > context->limit - cell, 0)) return 0;
+  ((uint64_t*)cell)[0] = header;
+  if (length) ((size_t*)cell)[1] = *length;
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  context->cursor = cell + bytes;
+  *object = (void*)(cell + harrow_detail_header_bytes);
+  return 1;
+}
+
+// Relaxed: the byte only ever becomes dirty here, and a collection reads it after stopping this thread.
+// Testing first keeps a busy line shared between CPUs.
+HARROW_SHARED_INLINE void harrow_detail_dirty_byte(uint8_t* byte) {  // NOLINT(readability-non-const-parameter)
+  if (!__atomic_load_n(byte, __ATOMIC_RELAXED)) __atomic_store_n(byte, harrow_detail_dirty, __ATOMIC_RELAXED);
+}
+
+// Follows every store of a reference. Generations are loaded relaxed: a region gets its own before any pointer into
+// it exists, and changes it only with the world stopped.
+HARROW_SHARED_INLINE void harrow_detail_barrier(const void* slot, const void* value) {
+  if (__builtin_constant_p(!value) && !value) return;
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  const struct harrow_detail_heap* heap = &harrow_abi1_heap;
+  const size_t offset = (uintptr_t)slot - heap->base;
+  if (__builtin_expect(offset >= heap->bytes, 0)) return;
+  harrow_detail_check_running("storing a reference needs a Mutator, outside Blocking");
+  const uint8_t holder = __atomic_load_n(heap->generations + (offset >> harrow_detail_region_shift), __ATOMIC_RELAXED);
+  if (__builtin_expect(holder != 0, 0)) {
+    const size_t target = (uintptr_t)value - heap->base;
+    if (target < heap->bytes) {
+      if (__atomic_load_n(heap->generations + (target >> harrow_detail_region_shift), __ATOMIC_RELAXED) < holder) {
+        // Each is tested by itself: a collection between the two clears the card, but must find the summary later.
+        harrow_detail_dirty_byte(heap->cards + (offset >> harrow_detail_card_shift));
+        harrow_detail_dirty_byte(heap->summaries + (offset >> harrow_detail_summary_shift));
+      }
+      uint8_t* watch = __atomic_load_n(&heap->watch, __ATOMIC_RELAXED);
+      if (watch) harrow_detail_dirty_byte(watch + (offset >> harrow_detail_watch_shift));
+    }
+  }
+  // Until its card is dirty, only this thread's registers keep the value alive and the slot in place.
+  __asm__ volatile("" : : "r"(slot), "r"(value));
+}
+
+HARROW_SHARED_INLINE void harrow_detail_poll(void) {  // NOLINT(modernize-redundant-void-arg)
+  // Relaxed: a hint. The call looks again, in order.
+  if (__builtin_expect(__atomic_load_n(&harrow_abi1_heap.stopping, __ATOMIC_RELAXED), 0)) harrow_abi1_safepoint();
+}
+
+#ifdef __cplusplus
+}
+#endif

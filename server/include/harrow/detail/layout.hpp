@@ -1,0 +1,119 @@
+// Learning where a type keeps its references, once, so that no user code runs in a collection.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "harrow/ref.hpp"
+
+namespace harrow::detail {
+
+// A slot is named by its offset, with one of these in the low bits.
+inline constexpr std::uint32_t tagged_slot = 1;  // Holds a reference only if its tag says so.
+inline constexpr std::uint32_t weak_slot = 2;
+
+inline constexpr std::size_t max_alignment = 4096;
+inline constexpr std::size_t max_fixed_bytes = std::size_t{1} << 30;
+
+// An object is a fixed part and, if element_bytes is not zero, as many elements as its first word says.
+struct Layout {
+  std::string_view name;
+  std::size_t fixed_bytes = 0;
+  std::size_t element_bytes = 0;
+  std::span<const std::uint32_t> fixed_slots = {};
+  std::span<const std::uint32_t> element_slots = {};
+  void (*finalize)(void*) = nullptr;
+  void (*destroy)(void*) = nullptr;
+};
+
+// Gives the header for objects of that layout. It holds for the life of the process.
+// Throws std::invalid_argument if a slot lies outside its part or is misaligned.
+HARROW_API std::uint64_t define_type(const Layout& layout);
+
+// Zero until the type is learnt.
+template <class T>
+inline std::atomic<std::uint64_t> header_of{0};
+
+constexpr std::size_t cell_bytes(std::size_t object_bytes) noexcept {
+  return harrow_detail_header_bytes + ((object_bytes + 7) & ~std::size_t{7});
+}
+
+template <class T>
+constexpr auto spell() noexcept {
+  return std::string_view(__PRETTY_FUNCTION__);
+}
+
+template <class T>
+constexpr std::string_view type_name() noexcept {
+  const std::string_view text = spell<T>();
+  const std::size_t begin = text.find("T = ") + 4;
+  return text.substr(begin, text.size() - 1 - begin);
+}
+
+// What `trace` is called with.
+class SlotFinder {
+ public:
+  explicit SlotFinder(const void* object) noexcept : object_(reinterpret_cast<std::uintptr_t>(object)) {}
+
+  template <class... Fields>
+  void operator()(Fields&... fields) {
+    (find(const_cast<std::remove_const_t<Fields>&>(fields)), ...);
+  }
+
+  [[nodiscard]] std::span<const std::uint32_t> slots() const noexcept { return slots_; }
+
+ private:
+  template <class T, Strength S>
+  void find(Field<T, S>& field) {
+    add(&field, S == Strength::weak ? weak_slot : 0);
+  }
+  template <class T>
+  void find(AtomicRef<T>& field) {
+    add(&field, 0);
+  }
+  template <class T, std::size_t N>
+  void find(T (&fields)[N]) {
+    for (T& field : fields) (*this)(field);
+  }
+  template <class T, std::size_t N>
+  void find(std::array<T, N>& fields) {
+    for (T& field : fields) (*this)(field);
+  }
+  template <class T>
+  void find(T& part);
+
+  void add(const void* field, std::uint32_t kind) {
+    const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(field) - object_;
+    // An offset that would not fit becomes one that define_type refuses.
+    slots_.push_back(static_cast<std::uint32_t>(offset < max_fixed_bytes ? offset : max_fixed_bytes) | kind);
+  }
+
+  std::uintptr_t object_;
+  std::vector<std::uint32_t> slots_;
+};
+
+template <class Class, class Function>
+Class* declarer(Function Class::*);
+
+// An inherited `trace` would miss the fields that the derived class adds.
+template <class T>
+concept DeclaresTrace = requires {
+  { declarer(&T::template trace<SlotFinder&>) } -> std::same_as<std::remove_cv_t<T>*>;
+};
+
+template <class T>
+void SlotFinder::find(T& part) {
+  static_assert(DeclaresTrace<T>,
+                "harrow: visit takes Ref, AtomicRef and WeakRef fields, arrays of them, and members that declare "
+                "their own trace");
+  part.trace(*this);
+}
+
+}  // namespace harrow::detail

@@ -1,0 +1,10 @@
+// Harrow's C++ interface.
+#pragma once
+
+#include "harrow/array.hpp"
+#include "harrow/handles.hpp"
+#include "harrow/make.hpp"
+#include "harrow/record.hpp"
+#include "harrow/ref.hpp"
+#include "harrow/runtime.hpp"
+#include "harrow/settings.hpp"
