@@ -1,0 +1,90 @@
+// The rules of budgets.hpp.
+#include "server/policy/budgets.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace harrow::server::policy {
+namespace {
+
+constexpr double room_share = 0.6;  // The most that one budget takes, as the other needs room too.
+
+void at_most(Decision<Bytes>& budget, Bytes most, std::string_view reason) {
+  if (budget.value > most) budget = {most, reason};
+}
+
+void at_least(Decision<Bytes>& budget, Bytes least, std::string_view reason) {
+  if (budget.value < least) budget = {least, reason};
+}
+
+// Grows with the root of the live size: a small heap may double or treble, and a large one barely notices gen0.
+// Each heap adds to it, because a small live set under heavy allocation must not cost throughput.
+Bytes gen0_ceiling(Bytes live, Bytes heaps) {
+  return std::clamp(scaled(14 * mib, std::sqrt(share(live, mib))), heaps * 32 * mib, heaps * 96 * mib);
+}
+
+}  // namespace
+
+Decision<Bytes> gen0_budget(const Gen0Snapshot& snapshot) {
+  // Some of what seems to last would die in a much larger gen0. That matters only when copying is very costly.
+  constexpr double doubt = 0.1;
+  const YoungCost& cost = snapshot.cost;
+  const int heaps = std::max(snapshot.heaps, 1);
+  const Seconds avoidable = cost.serial + (cost.transient + doubt * cost.lasting_per_byte * cost.allocated) / heaps;
+
+  // Half the target is left for the lasting objects.
+  Decision<Bytes> budget{to_bytes(cost.rate * avoidable.count() / (snapshot.target_share / 2)),
+                         "sized to the cost of young collections"};
+  if (budget.value > scaled(snapshot.present, 0.7) && budget.value < scaled(snapshot.present, 1.25)) {
+    budget.value = snapshot.present;
+  }
+  const auto count = static_cast<Bytes>(heaps);
+  at_least(budget, count * least_gen0_per_heap, "young collections are cheap");
+  at_most(budget, gen0_ceiling(snapshot.live, count), "as large as the live size justifies");
+  // When such a phase ends, one gen0 of garbage is promoted in place.
+  if (cost.dense) at_most(budget, count * 16 * mib, "a larger gen0 gains nothing while all of it survives");
+  return budget;
+}
+
+Decision<Bytes> fit_gen0(Decision<Bytes> wanted, Bytes room, double survival) {
+  const double copies = std::clamp(2 * survival + 0.05, 0.0, 1.0);
+  at_most(wanted, std::max(scaled(room, room_share / (1 + copies)), least_budget), "cut to the room that is left");
+  return wanted;
+}
+
+Decision<Bytes> gen1_budget(Bytes gen0_budget, Bytes gen1_survived) {
+  Decision<Bytes> budget{std::max(gen0_budget / 16, least_budget), "a sixteenth of gen0"};
+  at_least(budget, std::min(gen1_survived, gen0_budget / 2), "gen1 may double before it is copied again");
+  return budget;
+}
+
+Decision<Bytes> old_budget(const OldSnapshot& snapshot) {
+  constexpr double easy_share = 0.03;  // Of the time, for full collections.
+  constexpr double hard_share = 0.15;
+  const double taken_in_a_pause = rate_of(snapshot.taken_in, snapshot.interval) * snapshot.pause.count();
+  const auto budget_for = [&](double time_share) { return to_bytes(taken_in_a_pause * (1 - time_share) / time_share); };
+  const Bytes size = std::max(snapshot.live, 64 * mib);  // Growth in a heap smaller than this is not worth saving.
+
+  Decision<Bytes> budget{budget_for(easy_share), "sized to the cost of full collections"};
+  if (snapshot.freed < snapshot.taken_in / 4) {
+    // Doubling keeps the cost of building a heap in proportion to its final size.
+    at_most(budget, size, "the heap is growing, so it may double");
+  } else {
+    at_most(budget, size / 2, "half the live size");
+    at_least(budget, std::min(budget_for(hard_share), size), "full collections are costly");
+  }
+  at_least(budget, std::max(snapshot.live / 8, 16 * mib), "full collections are cheap");
+
+  if (snapshot.conserve > 0) {
+    // Half of the waste that is allowed; fragmentation has the other half.
+    const double growth = (10.0 / std::min(snapshot.conserve, 9) - 1) / 2;
+    at_most(budget, std::max(scaled(snapshot.live, growth), 4 * mib), "memory is to be conserved");
+  }
+  if (snapshot.pressure != Pressure::normal) {
+    at_most(budget, size / (snapshot.pressure == Pressure::high ? 4 : 8), "memory load is high");
+  }
+  at_most(budget, std::max(scaled(snapshot.room, room_share), least_budget), "cut to the room that is left");
+  return budget;
+}
+
+}  // namespace harrow::server::policy

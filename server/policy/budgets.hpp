@@ -1,0 +1,47 @@
+// Budgets: how many bytes each generation takes in before it is due. All are totals over the heaps.
+//
+// A budget is the least that keeps its collections under a share of the time, bounded by the live size and the room.
+#pragma once
+
+#include "server/policy/decision.hpp"
+#include "server/policy/young_cost.hpp"
+
+namespace harrow::server::policy {
+
+inline constexpr Bytes least_budget = mib / 2;  // One region. The room never pushes a budget below it.
+inline constexpr Bytes least_gen0_per_heap = 4 * mib;
+inline constexpr double default_target_share = 0.02;
+
+struct Gen0Snapshot {
+  YoungCost cost{};
+  int heaps = 1;
+  Bytes live = 0;     // The best estimate, large objects included.
+  Bytes present = 0;  // What this returned last time. It stands unless the new answer is well away from it.
+  double target_share = default_target_share;
+};
+
+// Pass the result, or a size that the user set, through fit_gen0.
+Decision<Bytes> gen0_budget(const Gen0Snapshot& snapshot);
+
+// Cuts a budget so that gen0, copies of its survivors and some old growth all fit in Memory::room.
+Decision<Bytes> fit_gen0(Decision<Bytes> wanted, Bytes room, double survival);
+
+// Spent by what gen0 collections have added to gen1 since gen1 was last collected.
+Decision<Bytes> gen1_budget(Bytes gen0_budget, Bytes gen1_survived);
+
+// Taken after a full collection. The defaults give the budget to start with.
+struct OldSnapshot {
+  Bytes live = 0;      // In gen2 and large objects.
+  Bytes taken_in = 0;  // Promoted, or allocated as large, since the full collection before.
+  Bytes freed = 0;     // Of gen2 and large objects.
+  Seconds interval{};  // Since the end of the full collection before.
+  Seconds pause{};
+  Bytes room = unbounded;
+  Pressure pressure = Pressure::normal;
+  int conserve = 0;  // 1 to 9: tenths of the old space that should be live. 0 is off.
+};
+
+// One budget for gen2 and large objects together.
+Decision<Bytes> old_budget(const OldSnapshot& snapshot);
+
+}  // namespace harrow::server::policy

@@ -1,0 +1,111 @@
+// The rules of tenuring.hpp.
+#include "server/policy/tenuring.hpp"
+
+#include <algorithm>
+
+#include "server/policy/work.hpp"
+
+namespace harrow::server::policy {
+namespace {
+
+constexpr int shortest_probe_period = 8;
+constexpr int longest_probe_period = 64;  // A probe copies one collection's survivors twice: under 2% more work.
+constexpr int most_unmeasured = 2;        // Each may tenure a whole gen0 of garbage.
+
+// Lowers the threshold to just under the first age that is not worth keeping, or tries one age more.
+void judge_ages(Tenuring& state, const AgeSample& sample, int max_age) {
+  const double must_die = std::min(0.2 * (1 + state.card_cost), 0.8);
+  Bytes kept = sample.survived[0];
+  int oldest_dying = 0;
+  for (int age = 1; age <= oldest_age; ++age) {
+    if (sample.before[age] == 0) continue;
+    if (1 - share(sample.survived[age], sample.before[age]) < must_die) {
+      if (age > state.threshold + 1) break;
+      state.threshold = age - 1;
+      state.reason = age == 1 ? "survivors keep surviving" : "older survivors keep surviving";
+      state.probe_period = std::min(2 * state.probe_period, longest_probe_period);
+      state.since_probe = 0;
+      state.survival_at_probe = state.survival;
+      return;
+    }
+    oldest_dying = age;
+    kept += sample.survived[age];
+    if (age < state.threshold && kept > sample.gen0_budget / 2) {
+      state.threshold = age;
+      state.reason = "gen1 would outgrow half of gen0";
+      state.since_probe = 0;
+      return;
+    }
+  }
+  if (oldest_dying == 0) return;
+  state.reason = "survivors die in gen1";
+  if (state.threshold == 0) {
+    state.threshold = 1;
+    state.probe_period = shortest_probe_period;
+    state.since_probe = 0;
+  } else if (oldest_dying == state.threshold && state.threshold < max_age && state.since_probe >= state.probe_period &&
+             sample.survived[oldest_dying] > sample.before[oldest_dying] / 16) {
+    ++state.threshold;
+    state.reason = "the oldest survivors are still dying";
+    state.since_probe = 0;
+  }
+}
+
+bool probe_is_due(const Tenuring& state) {
+  const bool shifted = state.survival > 2 * state.survival_at_probe || state.survival < state.survival_at_probe / 2;
+  return state.since_probe >= (shifted ? 2 : state.probe_period);
+}
+
+}  // namespace
+
+Tenuring next_tenuring(Tenuring state, const AgeSample& sample) {
+  const int max_age = std::clamp(sample.max_age, 0, oldest_age);
+  state.unmeasured = sample.measured ? 0 : state.unmeasured + 1;
+  if (!sample.measured) {
+    if (state.unmeasured >= most_unmeasured) {
+      state.promote_in_place = false;
+      state.reason = "survival must be measured again";
+    }
+    return state;
+  }
+
+  const bool was_dense = state.survival >= dense_survival;
+  const double survival = share(sample.survived[0], sample.before[0]);
+  // A collection that came very early finds everything alive, and says nothing of what a full gen0 holds.
+  const bool telling = sample.gen0_budget >= unbounded || sample.before[0] >= sample.gen0_budget / 8;
+  state.promote_in_place = telling && survival >= dense_survival;
+  if (state.promote_in_place) {
+    state.threshold = 0;
+    state.probing = false;
+    state.survival = survival;
+    state.lasting = 1;
+    state.reason = "nearly all of gen0 survives";
+    return state;
+  }
+
+  state.survival += (was_dense ? 1 : 0.25) * (survival - state.survival);
+  state.since_probe = std::min(state.since_probe + 1, longest_probe_period);
+  if (sample.gen1_size > 0) state.card_cost = young_work(0, sample.cards_kept) / young_work(sample.gen1_size, 0);
+  if (sample.before[1] > 0) state.lasting = std::min(share(sample.survived[1], sample.before[1]), 1.0);
+
+  if (state.probing) {
+    // With the threshold at 0 the next collection empties gen1, and so shows how much of the probe has died.
+    state.probing = false;
+    state.threshold = 0;
+    state.reason = "waiting to see whether the probe survives";
+  } else {
+    judge_ages(state, sample, max_age);
+    if (state.threshold == 0 && (was_dense || probe_is_due(state))) {
+      state.probing = true;
+      state.threshold = 1;
+      state.since_probe = 0;
+      state.survival_at_probe = state.survival;
+      state.reason = "probing whether survivors still last";
+    }
+  }
+  state.threshold = std::min(state.threshold, max_age);
+  if (max_age == 0) state.reason = "the maximum tenuring age is 0";
+  return state;
+}
+
+}  // namespace harrow::server::policy
