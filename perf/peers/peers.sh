@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# The peers: how each is installed, built and run. Sourced after scripts/common.sh, not run.
+
+# shellcheck disable=SC2034 # For the script that sources this.
+all_peers=(harrow harrow-1 harrow-fixed dotnet-server dotnet-datas dotnet-workstation java-parallel java-g1 java-zgc
+  boehm mimalloc)
+
+build=${root:?}/build
+conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/harrow/peers
+export DOTNET_ROOT=$conda_prefix/lib/dotnet DOTNET_CLI_TELEMETRY_OPTOUT=1
+
+# install_from_conda PACKAGE=VERSION...
+install_from_conda() {
+  local package missing=() verb=create
+  for package; do
+    compgen -G "$conda_prefix/conda-meta/${package/=/-}.*.json" >/dev/null || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  command -v micromamba >/dev/null ||
+    die "micromamba is needed to install ${missing[*]} from conda-forge. Put it on PATH, or choose other --peers."
+  [[ ! -d $conda_prefix/conda-meta ]] || verb=install
+  say "Installing ${missing[*]} into $conda_prefix"
+  micromamba "$verb" -y -q -p "$conda_prefix" -c conda-forge "${missing[@]}"
+}
+
+# prepare_peer PEER: installs and builds what is missing or out of date.
+prepare_peer() {
+  local source out
+  case $1 in
+    harrow*) compile "$build" harrow-bench ;;
+    boehm)
+      install_packages libgc-dev
+      compile "$build" boehm-bench
+      ;;
+    mimalloc)
+      install_packages libmimalloc-dev
+      compile "$build" mimalloc-bench
+      ;;
+    dotnet-*)
+      install_from_conda dotnet-sdk=10 dotnet-aspnetcore=10
+      source=$root/perf/peers/Workloads.cs out=$build/peers/dotnet
+      mkdir -p "$out"
+      [[ $out/Workloads.runtimeconfig.json -nt $source ]] || "$root/perf/peers/csbuild" "$out/Workloads.dll" "$source"
+      ;;
+    java-*)
+      install_from_conda openjdk=25
+      source=$root/perf/peers/Workloads.java out=$build/peers/java
+      [[ $out/Workloads.class -nt $source ]] || "$conda_prefix/bin/javac" -d "$out" "$source"
+      ;;
+  esac
+}
+
+# peer_command PEER [CAP_MIB]: sets the array `command`. Boehm and mimalloc take no cap.
+peer_command() {
+  local cap=${2:-}
+  command=(env)
+  case $1 in
+    harrow-1) command+=(HARROW_HEAP_COUNT=1) ;;&
+    harrow-fixed) command+=(HARROW_DATAS=0) ;;&
+    harrow*) command+=(${cap:+"HARROW_HEAP_HARD_LIMIT=${cap}MiB"} "$build/bin/harrow-bench") ;;
+
+    dotnet-server) command+=(DOTNET_gcServer=1 DOTNET_GCDynamicAdaptationMode=0) ;;&
+    dotnet-datas) command+=(DOTNET_gcServer=1 DOTNET_GCDynamicAdaptationMode=1) ;;&
+    dotnet-workstation) command+=(DOTNET_gcServer=0) ;;&
+    dotnet-*)
+      command+=(${cap:+"DOTNET_GCHeapHardLimit=$(printf %x $((cap << 20)))"})
+      command+=("$DOTNET_ROOT/dotnet" "$build/peers/dotnet/Workloads.dll")
+      ;;
+
+    java-*) command+=("$conda_prefix/bin/java" -XX:+UseTransparentHugePages ${cap:+"-Xms${cap}m" "-Xmx${cap}m"}) ;;&
+    java-parallel) command+=(-XX:+UseParallelGC) ;;&
+    java-g1) command+=(-XX:+UseG1GC) ;;&
+    java-zgc) command+=(-XX:+UseZGC) ;;&
+    java-*) command+=(--enable-native-access=ALL-UNNAMED -cp "$build/peers/java" Workloads) ;;
+
+    boehm | mimalloc) command+=("$build/bin/$1-bench") ;;
+  esac
+}

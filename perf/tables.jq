@@ -1,0 +1,43 @@
+# Turns the JSON lines of perf/compare into Markdown tables of medians and ratios:  jq -rsf perf/tables.jq FILE
+
+def distinct: reduce .[] as $item ([]; if index([$item]) then . else . + [$item] end);
+
+def median: sort | if length == 0 then null else (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2 end;
+
+def decimals($places):
+  (. * pow(10; $places) | round | tostring) as $digits
+  | ("0" * ($places + 1 - ($digits | length)) // "") + $digits
+  | "\(.[:-$places]).\(.[-$places:])";
+
+def figure: if . >= 100 or . == floor then round | tostring elif . >= 10 then decimals(1) else decimals(2) end;
+
+def row: "| \(join(" | ")) |";
+
+def is_figure: IN("workload", "scale", "peer", "run", "spinner", "cap_mib", "threads", "checksum", "error") | not;
+
+def title:
+  "`\(.workload)`\(if .spinner then " beside the spinner" else "" end), \(.scale) scale, "
+  + if .cap_mib then "cap \(.cap_mib) MiB" else "no cap" end;
+
+def table:
+  . as $runs
+  | (map(.peer) | distinct) as $peers
+  | map(select(.error == null)) as $valid
+  | "", "### \(.[0] | title)", "",
+    ([""] + $peers | row),
+    "|---|" + ($peers | map("--:|") | add),
+    (($valid | map(keys_unsorted[] | select(is_figure)) | distinct[]) as $field
+     | [$peers[] as $peer | $valid | map(select(.peer == $peer) | .[$field] | numbers) | median] as $medians
+     | ["`\($field)`"]
+       + ($medians | to_entries | map(
+           if .value == null then ""
+           elif .key == 0 or .value == 0 or $medians[0] == null then .value | figure
+           else "\(.value | figure) (\($medians[0] / .value | decimals(2)))"
+           end))
+     | row),
+    (["valid runs"]
+     + [$peers[] as $peer | $runs | map(select(.peer == $peer)) | "\(map(select(.error == null)) | length) of \(length)"]
+     | row);
+
+"Figures are medians. In brackets is the first column's figure divided by that one.",
+(. as $all | (map(title) | distinct[]) as $title | $all | map(select(title == $title)) | table)
