@@ -1,0 +1,60 @@
+# shellcheck shell=bash
+# What the project's scripts share. Sourced, not run.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() { printf '== %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+# install_packages PACKAGE...: installs those of the Debian packages that are missing.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian, so nothing is installed. The equivalents of these are needed: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "there is no sudo; as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+install_build_packages() {
+  install_packages g++ cmake ninja-build pkgconf libhwloc-dev libtbb-dev libspdlog-dev catch2 libcli11-dev \
+    nlohmann-json3-dev libcpp-httplib-dev libssl-dev zlib1g-dev libbrotli-dev curl jq wrk
+}
+
+# configure DIRECTORY [CMAKE_OPTION...]
+configure() {
+  local directory=$1 options=()
+  shift
+  # A directory that is already configured keeps its generator.
+  [[ -f $directory/CMakeCache.txt ]] || options+=(-G Ninja)
+  if command -v ccache >/dev/null; then options+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache); fi
+  cmake -S "$root" -B "$directory" --log-level=WARNING "${options[@]}" "$@"
+}
+
+# compile DIRECTORY [TARGET...]
+compile() {
+  local directory=$1
+  shift
+  cmake --build "$directory" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" ${1:+--target "$@"}
+}
+
+# run_tests DIRECTORY [CTEST_OPTION...]
+run_tests() {
+  local directory=$1
+  shift
+  ctest --test-dir "$directory" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
+}
