@@ -39,5 +39,5 @@ def table:
      + [$peers[] as $peer | $runs | map(select(.peer == $peer)) | "\(map(select(.error == null)) | length) of \(length)"]
      | row);
 
-"Figures are medians. In brackets is the first column's figure divided by that one.",
+"", "Figures are medians. In brackets is the first column's figure divided by that one. Boehm and mimalloc take no cap.",
 (. as $all | (map(title) | distinct[]) as $title | $all | map(select(title == $title)) | table)
