@@ -23,7 +23,7 @@ int heaps_needed(const YoungCost& cost, const DatasBounds& bounds, double slack)
   for (; heaps < bounds.max_heaps; ++heaps) {
     const Bytes gen0 = std::min(static_cast<Bytes>(heaps) * nominal_gen0_per_heap, most_gen0);
     const double pause_share = cost.work(gen0).count() / heaps * cost.rate / static_cast<double>(gen0);
-    const bool crowded = heaps < cost.threads && cost.rate > slack * rate_per_heap * heaps;
+    const bool crowded = slack * (heaps - 1) < cost.threads - 1 && cost.rate > slack * rate_per_heap * heaps;
     if (pause_share <= slack * bounds.target_share && !crowded) break;
   }
   return heaps;
@@ -37,13 +37,18 @@ void follow_load(Datas& state, Seconds elapsed, const DatasBounds& bounds) {
     // The first interval may have been busy for most of its length.
     if (state.low_samples++ > 0) state.low_for += elapsed;
     // What the load needed while it was still falling says nothing of the present.
-    state.low_heaps = needed < state.low_heaps / 2 ? needed : std::max(state.low_heaps, needed);
+    state.low_heaps = needed <= state.low_heaps / 2 ? needed : std::max(state.low_heaps, needed);
     if (state.low_for < (state.low_samples >= fall_after_samples ? fall_after : fall_surely_after)) return;
     state.heaps = {state.low_heaps, "the load has stayed low"};
   }
   state.low_for = {};
   state.low_samples = 0;
   state.low_heaps = 0;
+}
+
+void forget_ticks(Datas& state) {
+  state.ticked = {};
+  state.ticked_bytes = 0;
 }
 
 void apply_bounds(Datas& state, const DatasBounds& bounds) {
@@ -70,21 +75,25 @@ Datas datas_after_collection(Datas state, const YoungSample& sample, const Datas
   state.cost = observe(state.cost, sample);
   apply_bounds(state, bounds);
   follow_load(state, std::max(sample.interval - state.ticked, Seconds{}), bounds);
-  state.ticked = {};
+  forget_ticks(state);
   set_budget(state, bounds);
   return state;
 }
 
 Datas datas_at_tick(Datas state, Seconds since_collection, Bytes allocated, const DatasBounds& bounds) {
   apply_bounds(state, bounds);
-  if (since_collection < state.ticked) state.ticked = {};  // A full collection came between.
-  const double rate = rate_of(allocated, since_collection);
-  // Only a clear fall counts, or the ticks would drag a noisy average down.
-  if (since_collection >= shortest_tick && (rate <= state.cost.rate / 2 || state.ticked > Seconds{})) {
-    state.cost.rate = std::min(state.cost.rate, rate);
-    state.low_samples = std::max(state.low_samples, fall_after_samples);  // The clock has seen all of this interval.
-    follow_load(state, since_collection - state.ticked, bounds);
+  if (since_collection < state.ticked) forget_ticks(state);  // A full collection came between.
+  const Seconds elapsed = since_collection - state.ticked;
+  if (elapsed >= shortest_tick) {
+    // Only a clear fall counts, or the ticks would drag a noisy average down.
+    const double rate = rate_of(less_or_zero(allocated, state.ticked_bytes), elapsed);
+    if (rate <= state.cost.rate / 2) {
+      state.cost.rate = rate;
+      state.low_samples = fall_after_samples;  // The clock has seen it, so it is no accident of sampling.
+    }
+    follow_load(state, elapsed, bounds);
     state.ticked = since_collection;
+    state.ticked_bytes = allocated;
   }
   set_budget(state, bounds);
   return state;

@@ -29,7 +29,8 @@ struct Datas {
   Seconds low_for{};      // How long fewer heaps would have done.
   int low_samples = 0;
   int low_heaps = 0;  // The most that were needed in that time.
-  Seconds ticked{};   // How much of the present interval the ticks have added to low_for.
+  Seconds ticked{};   // How much of the present interval the ticks have seen.
+  Bytes ticked_bytes = 0;
 };
 
 Datas initial_datas(const DatasBounds& bounds);

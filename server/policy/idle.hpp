@@ -6,7 +6,7 @@
 namespace harrow::server::policy {
 
 struct IdleTick {
-  Seconds elapsed{};         // Since the tick before.
+  Seconds elapsed{};         // Since the tick before, less pauses: a stopped program is not a quiet one.
   Bytes allocated = 0;       // In that time, large objects included.
   Bytes heap_size = 0;       // Of all generations, garbage included.
   Bytes live = 0;            // As the last full collection found it.

@@ -10,8 +10,9 @@ namespace harrow::server::policy {
 namespace {
 
 constexpr double sample_weight = 0.2;
-constexpr double step_factor = 2.5;   // A rate this far above the average is a new load, and not noise.
-constexpr double outlier_factor = 3;  // A pause this far above what its survivors explain met interference.
+constexpr double step_factor = 5;     // A rate this far above the average is a new load, and not noise.
+constexpr double rise_factor = 2.25;  // So are two in a row this far above it.
+constexpr double outlier_factor = 2;  // A pause this far above what its survivors explain met interference.
 constexpr Seconds rate_memory{2};
 constexpr Seconds negligible{20e-6};
 
@@ -23,7 +24,9 @@ YoungCost observe(YoungCost cost, const YoungSample& sample) {
   const double rate = rate_of(sample.allocated, sample.interval);
   const double survival = std::min(share(sample.survived, sample.allocated), 1.0);
   const bool dense = survival >= dense_survival;
-  const bool fresh = cost.allocated == 0 || rate > step_factor * cost.rate || dense != cost.dense;
+  const bool rising = rate > rise_factor * cost.rate;
+  const bool fresh =
+      cost.allocated == 0 || dense != cost.dense || rate > step_factor * cost.rate || (rising && cost.rising);
 
   Seconds serial = sample.serial;
   Seconds work = sample.work;
@@ -45,6 +48,7 @@ YoungCost observe(YoungCost cost, const YoungSample& sample) {
   cost.allocated += weight * (allocated - cost.allocated);
   cost.threads = std::max(sample.threads, 1);
   cost.dense = dense;
+  cost.rising = rising && !fresh;
   return cost;
 }
 

@@ -28,7 +28,8 @@ struct YoungCost {
   double survival = 0;
   double allocated = 0;  // Bytes between collections. Zero before the first sample.
   int threads = 1;
-  bool dense = false;  // Nearly all of the last gen0 survived.
+  bool dense = false;   // Nearly all of the last gen0 survived.
+  bool rising = false;  // The last rate was well above the average.
 
   // Summed over workers, for a gen0 of the given size.
   [[nodiscard]] constexpr Seconds work(Bytes gen0) const {
