@@ -17,3 +17,5 @@ harrow_bench(harrow-bench harrow harrow::harrow)
 # perf/compare installs what these need, and builds them.
 harrow_bench(boehm-bench boehm gc EXCLUDE_FROM_ALL)
 harrow_bench(mimalloc-bench mimalloc mimalloc EXCLUDE_FROM_ALL)
+
+add_subdirectory(simulate)
