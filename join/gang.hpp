@@ -1,0 +1,141 @@
+// The gang: a seat for each heap, with a GC thread pinned to that heap's CPU.
+//
+// The thread that starts a collection leads it, from the seat of the CPU that it is on. It runs each job itself while
+// the gate lets others in, so a job must be one that any subset of the workers can finish. A join therefore waits for
+// the work and not for the threads, and with no threads at all the gang is workstation mode.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "affinity/cpu_set.hpp"
+#include "affinity/topology.hpp"
+#include "join/gate.hpp"
+#include "join/rescue.hpp"
+#include "join/thread.hpp"
+#include "join/wait.hpp"
+
+namespace harrow::join {
+
+// Whoever occupies a seat during one job.
+struct Worker {
+  int seat = 0;
+  bool leads = false;
+  Nanos idle{};  // Spent inside the job without work.
+  std::uint64_t steals = 0;
+};
+
+struct SeatTime {
+  Nanos work{};
+  std::uint64_t steals = 0;
+};
+
+// A named join point's times in one collection. A worker waited for whatever part of `elapsed` it did not work.
+struct JoinTime {
+  std::string_view name;
+  Nanos start{};
+  Nanos elapsed{};
+};
+
+class Gang {
+ public:
+  static constexpr int max_joins = 24;  // Distinct names in one collection.
+
+  struct Options {
+    int capacity = 1;
+    const char* thread_name = "harrow-gc";
+    bool refuse_threads = false;  // For tests, like the next two.
+    bool refuse_binding = false;
+    bool delay_workers = false;
+  };
+
+  explicit Gang(const Options& options);
+  Gang(const Gang&) = delete;
+  Gang& operator=(const Gang&) = delete;
+  ~Gang();
+
+  // All but the jobs themselves is for one thread at a time. These three are for between collections.
+
+  // Starts the missing threads of the first `seats` seats. Gives false if one was refused: its seat then stays empty.
+  bool start_threads(int seats);
+  // Gives a seat its CPU, and its thread the affinity `allowed`, unless that is empty. Gives 0 or an errno.
+  int place(int seat, affinity::Cpu cpu, const affinity::CpuSet& allowed) noexcept;
+  // For the child of a fork.
+  void forget_threads() noexcept;
+
+  // The caller leads from now on. Of the first `seats` seats, `workers` are invited, the leader's included.
+  void begin(int seats, int workers) noexcept;
+  void end() noexcept;
+
+  // Returns when the leader and all who joined it have finished job(Worker&).
+  template <class Job>
+  void run(std::string_view name, Job job) noexcept {
+    run(name, &job, [](void* erased, Worker& worker) { (*static_cast<Job*>(erased))(worker); });
+  }
+
+  [[nodiscard]] int capacity() const noexcept { return options_.capacity; }
+  [[nodiscard]] int seats() const noexcept { return seat_count_; }
+  [[nodiscard]] int leader_seat() const noexcept { return leader_seat_; }
+  [[nodiscard]] bool alone() const noexcept { return invited_.load() == 0; }
+  [[nodiscard]] int workers() const noexcept { return invited_.load() + 1; }
+  [[nodiscard]] affinity::Cpu cpu(int seat) const noexcept { return seats_[seat].cpu; }
+
+  // Visits `seat`, then the others of its node, then the rest, until visit(other) gives true.
+  template <class Visit>
+  bool nearest_first(int seat, Visit visit) const noexcept {
+    for (int step = 0; step < 2 * seat_count_; ++step) {
+      const int other = (seat + step) % seat_count_;
+      const bool same_node = seats_[other].cpu.node == seats_[seat].cpu.node;
+      if (same_node == (step < seat_count_) && visit(other)) return true;
+    }
+    return false;
+  }
+
+  // Of the latest collection.
+  [[nodiscard]] std::span<const JoinTime> joins() const noexcept { return {joins_.data(), join_count_}; }
+  [[nodiscard]] SeatTime time(std::size_t join, int seat) const noexcept { return seats_[seat].times[join]; }
+
+ private:
+  using Call = void (*)(void*, Worker&);
+
+  struct alignas(affinity::cache_line_bytes) Seat {
+    affinity::Cpu cpu;  // The leader's, like `thread`.
+    std::unique_ptr<Thread> thread;
+    std::atomic<Watched*> watched{nullptr};  // Set once the thread runs.
+    Word calls{0};                           // The thread parks on this.
+    std::atomic<bool> invited{false};
+    std::array<SeatTime, max_joins> times{};  // The occupant's inside the gate, and the leader's outside.
+  };
+
+  void run(std::string_view name, void* job, Call call) noexcept;
+  void work(int seat, bool leads) noexcept;
+  void serve(int index) noexcept;
+  void wake_invited() noexcept;
+
+  const Options options_;
+  std::vector<Seat> seats_;
+  std::vector<std::atomic<int>> guests_;  // The invited seats. Atomic, as a late thread may still be waking others.
+  std::atomic<int> invited_{0};
+  std::atomic<int> woken_{0};
+  std::atomic<bool> quitting_{false};
+
+  // The leader writes these while the gate is empty and closed.
+  int seat_count_ = 1;
+  int leader_seat_ = 0;
+  void* job_ = nullptr;
+  Call call_ = nullptr;
+  std::size_t join_ = 0;
+  std::size_t join_count_ = 0;
+  std::array<JoinTime, max_joins> joins_{};
+
+  alignas(affinity::cache_line_bytes) Gate gate_;
+  Bell opened_;
+  Bell emptied_;
+};
+
+}  // namespace harrow::join

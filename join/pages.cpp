@@ -1,0 +1,44 @@
+#include "join/pages.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace harrow::join {
+
+void fatal(const char* format, ...) noexcept {
+  std::array<char, 1024> line{"harrow: "};
+  std::size_t length = std::strlen(line.data());
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(line.data() + length, line.size() - length - 1, format, arguments);
+  va_end(arguments);
+  length = std::strlen(line.data());
+  line[length] = '\n';
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, line.data(), length + 1);
+  std::abort();
+}
+
+// Copies where mremap would do, because the sanitizers do not follow mremap.
+bool Pages::resize(std::size_t bytes) noexcept {
+  constexpr std::size_t page = 4096;
+  bytes = (bytes + page - 1) / page * page;
+  void* data = nullptr;
+  if (bytes != 0) {
+    data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (data == MAP_FAILED) return false;
+    if (data_) std::memcpy(data, data_, std::min(bytes, bytes_));
+  }
+  if (data_) munmap(data_, bytes_);
+  data_ = data;
+  bytes_ = bytes;
+  return true;
+}
+
+}  // namespace harrow::join

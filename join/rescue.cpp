@@ -1,0 +1,148 @@
+#include "join/rescue.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "affinity/thread.hpp"
+
+namespace harrow::join {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Nanos look_every = 150us;
+// Long enough that a sleeper whose timer is late is rarely taken for starved.
+constexpr Nanos patience = 400us;
+// After a longer gap between looks the whole process may have been frozen, which is no thread's fault.
+constexpr Nanos longest_gap = 10ms;
+
+std::atomic<Watched*> entries{nullptr};
+std::atomic<Nanos::rep> last_look{0};
+std::atomic<bool> always_starved{false};
+
+// Each is atomic by itself. Two rescues at once may mix their details, which only a report reads.
+std::atomic<std::uint32_t> rescue_count{0};
+std::atomic<pid_t> worst_thread{0};
+std::atomic<int> worst_cpu{-1};
+std::atomic<Nanos::rep> worst_starved{0};
+
+// Initial-exec, because other models may allocate, and signal handlers read this.
+__attribute__((tls_model("initial-exec"))) thread_local Watched* own_entry = nullptr;
+
+}  // namespace
+
+Watched* Watched::current_if_any() noexcept { return own_entry; }
+
+Watched& Watched::current() {
+  if (own_entry) return *own_entry;
+  // A key and not a thread_local object, since destructors of those may still use the heap.
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    pthread_key_create(&made, [](void* entry) {
+      own_entry = nullptr;
+      static_cast<Watched*>(entry)->taken_.store(false);
+    });
+    return made;
+  }();
+
+  Watched* entry = entries.load();
+  while (entry && (entry->taken_.load() || entry->taken_.exchange(true))) entry = entry->next_;
+  if (!entry) {
+    entry = new Watched;
+    entry->next_ = entries.load();
+    while (!entries.compare_exchange_weak(entry->next_, entry)) {
+    }
+  }
+  entry->adopt();
+  pthread_setspecific(key, entry);
+  own_entry = entry;
+  return *entry;
+}
+
+void Watched::adopt() noexcept {
+  thread_.store(affinity::thread_id());
+  clock_.store(affinity::cpu_clock());
+}
+
+void Watched::expose() noexcept {
+  still_since_.store(0);
+  state_.fetch_or(exposed);
+}
+
+void Watched::go_home() noexcept {
+  state_.fetch_and(~exposed);
+  while (state_.load() & moving) sched_yield();
+  if (!(state_.exchange(0) & away)) return;
+  // Any other mask is one that the host has set meanwhile.
+  if (affinity::get_affinity(thread()) == lent_) affinity::set_affinity(thread(), home_);
+}
+
+void Watched::look(Nanos time) noexcept {
+  if (always_starved.load()) return rescue(Nanos{1});
+  const auto used = affinity::cpu_time(clock_.load());
+  if (!used) return;
+  const Nanos since{still_since_.load()};
+  if (cpu_time_.exchange(used->count()) != used->count() || since == Nanos{}) return still_since_.store(time.count());
+  const Nanos starved_for = time - std::max(since, Nanos{due_.load()});
+  if (starved_for < patience) return;
+  rescue(starved_for);
+  still_since_.store(time.count());
+}
+
+void Watched::rescue(Nanos starved_for) noexcept {
+  std::uint32_t state = state_.load();
+  if ((state & (exposed | moving)) != exposed || !state_.compare_exchange_strong(state, state | moving)) return;
+
+  const int cpu = affinity::current_cpu();
+  const auto before = affinity::get_affinity(thread());
+  if (before && affinity::set_affinity(thread(), {cpu}) == 0) {
+    if (!(state & away) || *before != lent_) home_ = *before;
+    // The move is done. A wider mask lets the kernel take the thread back if its own CPU comes free.
+    lent_ = home_;
+    lent_.add(cpu);
+    affinity::set_affinity(thread(), lent_);
+    if (lent_ == home_) state_.fetch_and(~away);
+    else state_.fetch_or(away);
+
+    rescue_count.fetch_add(1);
+    if (starved_for.count() > worst_starved.load()) {
+      worst_starved.store(starved_for.count());
+      worst_thread.store(thread());
+      worst_cpu.store(home_.count() == 1 ? *home_.begin() : -1);
+    }
+  }
+  state_.fetch_and(~moving);
+}
+
+void watch() noexcept {
+  const Nanos time = now();
+  Nanos::rep last = last_look.load();
+  if (time - Nanos{last} < look_every || !last_look.compare_exchange_strong(last, time.count())) return;
+  for (Watched* entry = entries.load(); entry; entry = entry->next_) {
+    if (entry == own_entry || !(entry->state_.load() & Watched::exposed)) continue;
+    if (time - Nanos{last} > longest_gap) entry->still_since_.store(0);
+    entry->look(time);
+  }
+}
+
+Rescues take_rescues() noexcept {
+  return {.count = rescue_count.exchange(0),
+          .thread = worst_thread.exchange(0),
+          .cpu = worst_cpu.exchange(-1),
+          .starved_for = Nanos{worst_starved.exchange(0)}};
+}
+
+void rescue_always(bool always) noexcept { always_starved.store(always); }
+
+void forget_other_threads() noexcept {
+  for (Watched* entry = entries.load(); entry; entry = entry->next_) {
+    entry->state_.store(0);
+    entry->taken_.store(entry == own_entry);
+  }
+  if (own_entry) own_entry->adopt();
+}
+
+}  // namespace harrow::join

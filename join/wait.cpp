@@ -1,0 +1,44 @@
+#include "join/wait.hpp"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <ctime>
+
+#include "join/rescue.hpp"
+
+namespace harrow::join {
+
+using namespace std::chrono_literals;
+
+void sleep_on(const Word& word, std::uint32_t seen, Nanos timeout) noexcept {
+  const int host_errno = errno;
+  const timespec limit{.tv_sec = timeout / 1s, .tv_nsec = (timeout % 1s).count()};
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, seen, timeout > 0ns ? &limit : nullptr);
+  errno = host_errno;
+}
+
+void wake(Word& word, int sleepers) noexcept { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, sleepers); }
+
+void sleep_watching(const Word& word, std::uint32_t seen, Nanos since) noexcept {
+  const Nanos time = now();
+  // A long wait looks less often, so that watching stays a small share of it.
+  const Nanos timeout = std::clamp<Nanos>((time - since) / 8, 200us, 1ms);
+  Watched* self = Watched::current_if_any();
+  if (self) self->rest_until(time + timeout);
+  sleep_on(word, seen, timeout);
+  const int host_errno = errno;
+  if (word.load() == seen) watch();
+  errno = host_errno;
+}
+
+void Lock::lock_slowly() noexcept {
+  // Relaxed: a hint for when to try.
+  if (spin_until([&] { return state_.load(std::memory_order_relaxed) == free && try_lock(); }, 5us)) return;
+  for (const Nanos since = now(); state_.exchange(contended) != free;) sleep_watching(state_, contended, since);
+}
+
+}  // namespace harrow::join
