@@ -33,7 +33,8 @@ class Limits {
   Limits& operator=(const Limits&) = delete;
   ~Limits();
 
-  // Reads afresh, and follows the process if it has moved to another cgroup.
+  // Reads afresh, and follows the process if it has moved to another cgroup. While the process is out of
+  // descriptors, gives the last reading again.
   [[nodiscard]] Reading read() const;
 
   // How long the quota of the latest reading has held its cgroup back, in total; zero with no quota. The total
