@@ -97,6 +97,8 @@ refuses_bad_requests() {
   expect 413 status PUT key --data-binary "@$scratch/long.gz" -H 'Content-Encoding: gzip'
   expect 414 status PUT "$(printf 'k%.0s' {1..1025})"
   expect 400 status PUT ""
+  expect 400 status PUT key -H 'Content-Length: some'
+  expect 404 status GET absent -H 'Range: bytes=100-200'
   expect 405 status POST key
   expect 415 status PUT key -H 'Content-Type: multipart/form-data; boundary=x'
   expect "the only path is /kv/KEY" fetch "$kv_url/"

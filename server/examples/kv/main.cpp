@@ -68,7 +68,7 @@ std::string routes() {
 
 int main(int argc, char** argv) try {
   int port = 8080;
-  int threads = 64;
+  int threads = 256;
   CLI::App app{"A key-value server on 127.0.0.1, kept in Harrow's heap."};
   app.footer(harrow::kv::routes());
   app.option_defaults()->always_capture_default();

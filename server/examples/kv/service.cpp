@@ -47,6 +47,8 @@ void refuse_long_value(Response& response) {
 
 // Refuses whatever the head of a request already rules out, before any of its body is read.
 bool admit(const Request& request, Response& response) {
+  // Values are served whole. The library would apply a range to any answer, errors included.
+  const_cast<Request&>(request).ranges.clear();
   const std::string& method = request.method;
   if (!request.path.starts_with(prefix)) {
     refuse(response, 404, "the only path is /kv/KEY");
@@ -57,6 +59,8 @@ bool admit(const Request& request, Response& response) {
     refuse(response, 400, "the key is empty");
   } else if (key_of(request).size() > Store::max_key_bytes) {
     refuse(response, 414, "a key is at most " + std::to_string(Store::max_key_bytes) + " bytes");
+  } else if (request.get_header_value("Content-Length").find_first_not_of("0123456789") != std::string::npos) {
+    refuse(response, 400, "Content-Length is not a number");
   } else if (method != "PUT" && has_body(request)) {
     refuse(response, 400, "only PUT takes a body");
   } else if (request.get_header_value<std::uint64_t>("Content-Length") > Service::max_value_bytes) {
@@ -113,6 +117,7 @@ Service::Service(Store& store, int threads) {
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   });
 
+  set_default_headers({{"Accept-Ranges", "none"}});
   set_expect_100_continue_handler(
       [](const Request& request, Response& response) { return admit(request, response) ? 100 : response.status; });
   set_pre_routing_handler([](const Request& request, Response& response) {
