@@ -48,7 +48,7 @@ void AllowedCpus::refresh() try {
   }
   if (cpus.empty()) cpus = read_cpus(root_ / "sys/devices/system/cpu/online");
   if (!cpus.empty()) offered_ = cpus;
-} catch (const std::system_error&) {
+} catch (const TryLater&) {
   return;  // The last answer stands until files can be opened again.
 }
 

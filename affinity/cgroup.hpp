@@ -19,7 +19,7 @@ class CgroupFinder {
   CgroupFinder(std::filesystem::path root, std::string controller);
 
   // Cheap while the process stays in its cgroup: the mount table, which can be long, is read only after a move.
-  // Throws as read_file does.
+  // Throws TryLater.
   const Cgroup& find();
 
  private:

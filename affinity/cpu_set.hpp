@@ -22,13 +22,11 @@ class CpuSet {
   // Visits the members in rising order.
   class Iterator {
    public:
-    // NOLINTBEGIN(readability-identifier-naming): the standard library fixes these names.
     using iterator_category = std::input_iterator_tag;
     using value_type = int;
     using difference_type = std::ptrdiff_t;
     using pointer = void;
     using reference = int;
-    // NOLINTEND(readability-identifier-naming)
 
     constexpr Iterator() = default;
     constexpr Iterator(const CpuSet* set, int cpu) : set_(set), cpu_(cpu) {}

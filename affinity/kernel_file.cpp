@@ -6,7 +6,6 @@
 
 #include <array>
 #include <cerrno>
-#include <system_error>
 
 namespace harrow::affinity {
 namespace {
@@ -42,8 +41,7 @@ class File {
 std::string read_file(const std::filesystem::path& file) {
   const File in{file.c_str()};
   const int error = in.is_open() ? 0 : errno;
-  if (error == EMFILE || error == ENFILE || error == ENOMEM)
-    throw std::system_error(error, std::generic_category(), file);
+  if (error == EMFILE || error == ENFILE || error == ENOMEM) throw TryLater{};
   std::array<char, 4096> buffer{};
   std::string text;
   for (;;) {

@@ -8,8 +8,11 @@
 
 namespace harrow::affinity {
 
-// Throws std::system_error if the process is out of descriptors or the kernel out of memory. That passes, and says
-// nothing of the file: a limit must not seem to have been lifted.
+// The process is out of descriptors, or the kernel out of memory. That passes, and says nothing of the file: a limit
+// must not seem to have been lifted.
+struct TryLater {};
+
+// Throws TryLater.
 std::string read_file(const std::filesystem::path& file);
 
 // Reads as much as fits in `buffer`, without allocating.

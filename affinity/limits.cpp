@@ -13,7 +13,6 @@
 #include <set>
 #include <span>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "affinity/cgroup.hpp"
@@ -159,7 +158,7 @@ Reading Limits::read() const {
     state.stat_file = limiting != nullptr ? state.stat_files.insert(*limiting / "cpu.stat").first->c_str() : nullptr;
     state.latest = reading;
     return reading;
-  } catch (const std::system_error&) {
+  } catch (const TryLater&) {
     return state.latest;
   }
 }

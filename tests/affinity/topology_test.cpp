@@ -161,7 +161,7 @@ TEST_CASE("Sparse CPU and node numbers get dense node indices", "[affinity]") {
 }
 
 TEST_CASE("Nodes may lack memory or CPUs", "[affinity]") {
-  // Node 0 is memory for the whole machine, node 2 has no memory, and node 3 is memory beside node 2's CPUs.
+  // Nodes 0 and 3 have no CPUs: the first is as near to all, the second nearest to node 2, which has no memory.
   const MockMachine machine;
   const std::string system = "sys/devices/system/";
   machine.write(system + "cpu/online", "0-1\n");

@@ -9,7 +9,6 @@
 namespace harrow::tests {
 
 // The environment has no lock: make and end these only while no other thread reads it.
-// NOLINTBEGIN(concurrency-mt-unsafe)
 class ScopedVariable {
  public:
   // With no value, the variable is unset.
@@ -30,6 +29,5 @@ class ScopedVariable {
   std::string name_;
   std::optional<std::string> before_;
 };
-// NOLINTEND(concurrency-mt-unsafe)
 
 }  // namespace harrow::tests
