@@ -92,7 +92,7 @@ refuses_bad_requests() {
   start_kv "$kv"
   expect 201 status PUT key --data-binary kept
   head -c 1048577 /dev/zero >"$scratch/long"
-  expect 413 status PUT key --data-binary "@$scratch/long" -H 'Expect: 100-continue'
+  expect 413 status PUT key --data-binary "@$scratch/long" -H 'Expect: 100-continue' --expect100-timeout 60
   gzip "$scratch/long"
   expect 413 status PUT key --data-binary "@$scratch/long.gz" -H 'Content-Encoding: gzip'
   expect 414 status PUT "$(printf 'k%.0s' {1..1025})"
