@@ -67,17 +67,21 @@ void Watched::adopt() noexcept {
   clock_.store(affinity::cpu_clock());
 }
 
-void Watched::expose() noexcept {
+void Watched::expose(Why why) noexcept {
   still_since_.store(0);
-  state_.fetch_or(exposed);
+  state_.fetch_or(why);
 }
 
-void Watched::go_home() noexcept {
-  state_.fetch_and(~exposed);
-  while (state_.load() & moving) sched_yield();
-  if (!(state_.exchange(0) & away)) return;
+void Watched::go_home(Why why) noexcept {
+  std::uint32_t state = state_.fetch_and(~why) & ~why;
+  while (state != away || !state_.compare_exchange_strong(state, moving)) {
+    if (state == 0 || (state & exposed)) return;
+    sched_yield();
+    state = state_.load();
+  }
   // Any other mask is one that the host has set meanwhile.
   if (affinity::get_affinity(thread()) == lent_) affinity::set_affinity(thread(), home_);
+  state_.fetch_and(~moving);
 }
 
 void Watched::look(Nanos time) noexcept {
@@ -94,7 +98,7 @@ void Watched::look(Nanos time) noexcept {
 
 void Watched::rescue(Nanos starved_for) noexcept {
   std::uint32_t state = state_.load();
-  if ((state & (exposed | moving)) != exposed || !state_.compare_exchange_strong(state, state | moving)) return;
+  if (!(state & exposed) || (state & moving) || !state_.compare_exchange_strong(state, state | moving)) return;
 
   const int cpu = affinity::current_cpu();
   const auto before = affinity::get_affinity(thread());

@@ -23,10 +23,12 @@ class Watched {
   // Null until the thread has called current().
   static Watched* current_if_any() noexcept;
 
-  // One thread at a time calls these two: the thread itself, or whoever is stopping it.
-  void expose() noexcept;
-  // Ends the exposure, and undoes the rescues.
-  void go_home() noexcept;
+  // The thread exposes itself while it works for a collection; the stopper exposes it until it has stopped.
+  enum Why : std::uint32_t { working = 1, stopping = 2 };
+
+  void expose(Why why = working) noexcept;
+  // Ends that exposure, and if it was the last, undoes the rescues.
+  void go_home(Why why = working) noexcept;
 
   // The thread means to sleep until then, so standing still is no sign of starving.
   void rest_until(Nanos time) noexcept { due_.store(time.count()); }
@@ -37,7 +39,7 @@ class Watched {
   friend void watch() noexcept;
   friend void forget_other_threads() noexcept;
 
-  enum State : std::uint32_t { exposed = 1, moving = 2, away = 4 };
+  enum State : std::uint32_t { exposed = 3, moving = 4, away = 8 };
 
   void adopt() noexcept;
   void look(Nanos time) noexcept;
@@ -52,7 +54,7 @@ class Watched {
   // Waiters take turns by the clock, so these rarely race, and a race costs a needless or a late rescue at worst.
   std::atomic<Nanos::rep> cpu_time_{0};
   std::atomic<Nanos::rep> still_since_{0};  // Zero until a first look.
-  // These belong to whoever set `moving`, and otherwise to go_home.
+  // These belong to whoever set `moving`.
   affinity::CpuSet home_;
   affinity::CpuSet lent_;
 };

@@ -35,6 +35,18 @@ void sleep_watching(const Word& word, std::uint32_t seen, Nanos since) noexcept 
   errno = host_errno;
 }
 
+void sleep_as_bystander(const Word& word, std::uint32_t seen, Nanos since) noexcept {
+  static std::atomic<int> bystanders{0};
+  // The others look now and then, in case those few have lost their CPUs too.
+  if (bystanders.fetch_add(1) < 3) {
+    sleep_watching(word, seen, since);
+  } else {
+    sleep_on(word, seen, 5ms + (now() - since) / 2);
+    if (word.load() == seen) watch();
+  }
+  bystanders.fetch_sub(1);
+}
+
 void Lock::lock_slowly() noexcept {
   // Relaxed: a hint for when to try.
   if (spin_until([&] { return state_.load(std::memory_order_relaxed) == free && try_lock(); }, 5us)) return;

@@ -20,6 +20,9 @@ void wake(Word& word, int sleepers = std::numeric_limits<int>::max()) noexcept;
 // As sleep_on, but wakes soon to rescue whoever starves. `since` is when the whole wait began.
 void sleep_watching(const Word& word, std::uint32_t seen, Nanos since) noexcept;
 
+// The same for a thread that only waits for a collection to end. There can be thousands, so only a few of them watch.
+void sleep_as_bystander(const Word& word, std::uint32_t seen, Nanos since) noexcept;
+
 // Gives whether `done` came true within about the time that sleeping and waking would take.
 template <class Done>
 bool spin_until(Done done, Nanos limit = std::chrono::microseconds(30)) noexcept {

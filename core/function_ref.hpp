@@ -1,0 +1,28 @@
+// A borrowed callable. Unlike std::function it never allocates, so it can be used in a pause.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+namespace harrow::core {
+
+template <class Signature>
+class FunctionRef;
+
+template <class Result, class... Args>
+class FunctionRef<Result(Args...)> {
+ public:
+  template <class Callable>
+  FunctionRef(const Callable& callable) noexcept
+      : callable_(&callable), call_([](const void* erased, Args... args) -> Result {
+          return (*static_cast<const Callable*>(erased))(std::forward<Args>(args)...);
+        }) {}
+
+  Result operator()(Args... args) const { return call_(callable_, std::forward<Args>(args)...); }
+
+ private:
+  const void* callable_;
+  Result (*call_)(const void*, Args...);
+};
+
+}  // namespace harrow::core

@@ -1,0 +1,80 @@
+// One CPU's heap: its young regions, its large objects, and the budgets for both.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "core/heap/holes.hpp"
+#include "core/memory/pool.hpp"
+#include "join/pages.hpp"
+#include "join/wait.hpp"
+
+namespace harrow::core {
+
+// Threads that run call the first group of members, and cannot be stopped inside them. The rest are for collections.
+class alignas(affinity::cache_line_bytes) Heap {
+ public:
+  // Gaps in gen0 that are smaller are not worth a refill.
+  static constexpr std::size_t min_gap_bytes = 256;
+
+  void attach(const Tables& tables, Pool& pool, int index) noexcept;
+
+  // A chunk of at least `least` bytes and at most `most`, not yet zeroed. Empty if there is no memory.
+  Span take_chunk(Space space, std::size_t least, std::size_t most) noexcept;
+  // Whether that would succeed.
+  [[nodiscard]] bool has_room(Space space, std::size_t least) noexcept;
+  // Makes pages from the pool a large object, whose cell is `offset` bytes into them. False if there is no memory.
+  [[nodiscard]] bool add_large(Span pages, std::size_t offset, bool immovable) noexcept;
+
+  // Relaxed: budgets only steer, and the sums are read with the world stopped.
+  [[nodiscard]] bool has_budget(bool large) const noexcept {
+    return spent_[large].load(std::memory_order_relaxed) < budget_[large].load(std::memory_order_relaxed);
+  }
+  [[nodiscard]] std::size_t spent(bool large) const noexcept { return spent_[large].load(std::memory_order_relaxed); }
+  void set_budget(bool large, std::size_t bytes) noexcept { budget_[large].store(bytes, std::memory_order_relaxed); }
+  [[nodiscard]] int index() const noexcept { return index_; }
+  [[nodiscard]] int node() const noexcept { return node_.load(std::memory_order_relaxed); }
+  void set_node(int node) noexcept { node_.store(node, std::memory_order_relaxed); }
+
+  // Forgets where it was allocating, and what it has spent.
+  void close() noexcept;
+  // Takes in a young region, and its gaps if it is in gen0. Workers may call this at once.
+  void adopt(RegionIndex region) noexcept;
+  // Gives everything to another heap.
+  void retire(Heap& heir) noexcept;
+
+  join::Buffer<RegionIndex>& young_regions() noexcept { return young_regions_; }
+  // As LargePage::owner names them.
+  join::Buffer<std::uint32_t>& large_objects() noexcept { return large_objects_; }
+
+ private:
+  struct Source {
+    Span fresh;
+    Span gap;
+    RegionStack with_gaps;
+  };
+
+  Span* find_room(Space space, std::size_t least) noexcept;
+  bool next_gap(Source& source, std::size_t least) noexcept;
+  bool next_fresh(Source& source, Space space) noexcept;
+  [[nodiscard]] bool fits(Span span, std::size_t least) const noexcept;
+
+  const Tables* tables_ = nullptr;
+  Pool* pool_ = nullptr;
+  int index_ = 0;
+  std::atomic<int> node_{0};
+  std::array<std::atomic<std::size_t>, 2> budget_{};
+  std::array<std::atomic<std::size_t>, 2> spent_{};  // Since the last collection.
+
+  join::Lock lock_;                // Protects what follows.
+  std::array<Source, 2> sources_;  // Movable, and immovable.
+  join::Buffer<RegionIndex> young_regions_;
+  join::Buffer<std::uint32_t> large_objects_;
+};
+
+// Enters a large object in the table of pages, and gives its `owner`.
+std::uint32_t record_large(const Tables& tables, Span pages, std::size_t offset, std::uint8_t held) noexcept;
+void erase_large(const Tables& tables, Span pages) noexcept;
+
+}  // namespace harrow::core

@@ -1,0 +1,66 @@
+// Where a young collection copies to.
+//
+// A worker copies into its own buffers (PLABs), one for each age. They are cut from a region that the workers of a node
+// share, on block boundaries, so that no two share a word of a bitmap. For gen2 a worker first refills the holes of
+// swept regions, of which it takes one whole at a time. Buffers outlast a collection until their age is collected.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "core/heap/heap.hpp"
+
+namespace harrow::core {
+
+inline constexpr std::size_t plab_bytes = 32 << 10;
+
+// Belongs to the occupant of a seat.
+struct Plabs {
+  std::array<Span, tenured_age + 1> by_age;  // That of gen2 is a hole, while there are any.
+  Span spare;                                // Fresh gen2 memory, for what does not fit the hole.
+  RegionIndex refilling = no_region;
+  bool exhausted = false;  // The pool has refused in this collection.
+};
+
+class Promotion {
+ public:
+  // How a cell found room that was not in the current buffer.
+  struct Room {
+    Span* buffer = nullptr;     // Has the room at its start. Null if there is none.
+    std::size_t new_bytes = 0;  // The size of the buffer, if it is new.
+    bool outside = false;       // The buffer is just for this cell.
+    bool hole = false;
+  };
+
+  Promotion(const Tables& tables, Pool& pool, Forced forced);
+
+  // Workers may call these two at once. `single` is scratch for a cell that gets a buffer of its own.
+  Room find_room(Plabs& plabs, Span& single, int age, std::size_t bytes, Heap& heap) noexcept;
+  void add_swept(RegionIndex region) noexcept;
+
+  // Forgets the open regions of ages up to `oldest`, and with gen2 the swept ones.
+  void close(int oldest) noexcept;
+
+  // The regions taken since the last call, by generation.
+  std::array<std::size_t, 3> take_region_counts() noexcept;
+
+ private:
+  // `lock` protects the rest.
+  struct alignas(affinity::cache_line_bytes) Node {
+    join::Lock lock;
+    std::array<Span, tenured_age + 1> open;
+    RegionStack swept;
+    std::array<std::size_t, 3> taken{};
+    unsigned requests = 0;  // Counted only to refuse some, for tests.
+  };
+
+  bool next_hole(Plabs& plabs, std::size_t bytes, int node) noexcept;
+  Span cut(Plabs& plabs, int age, std::size_t least, std::size_t most, Heap& heap) noexcept;
+
+  const Tables& tables_;
+  Pool& pool_;
+  const Forced forced_;
+  std::vector<Node> nodes_;
+};
+
+}  // namespace harrow::core

@@ -1,0 +1,74 @@
+#include "core/memory/arena.hpp"
+
+namespace harrow::core {
+namespace {
+
+constexpr std::size_t bitmap_per_region = region_bytes / 64;
+constexpr std::size_t offsets_per_region = region_blocks * sizeof(std::uint16_t);
+constexpr std::size_t chunks_per_region = max_chunks * sizeof(Chunk);
+constexpr std::size_t pages_per_region = region_pages * sizeof(LargePage);
+constexpr std::size_t table_count = 13;
+
+constexpr std::size_t per_region(int shift) { return shift < region_shift ? region_bytes >> shift : 1; }
+
+}  // namespace
+
+// A large region has a table of pages in place of the bitmaps and the rest, which is less.
+std::size_t Arena::footprint_per_region(BarrierGeometry barrier) noexcept {
+  return 2 * bitmap_per_region + offsets_per_region + chunks_per_region + per_region(barrier.card_shift) +
+         per_region(barrier.summary_shift) + per_region(barrier.watch_shift) + sizeof(Region) + sizeof(Destination) + 2;
+}
+
+std::size_t Arena::footprint(std::size_t heap_bytes, BarrierGeometry barrier) noexcept {
+  const std::size_t regions = heap_bytes / region_bytes;
+  return heap_bytes + regions * (footprint_per_region(barrier) + pages_per_region) + table_count * unit_bytes;
+}
+
+Arena::Arena(std::size_t heap_bytes, BarrierGeometry barrier, bool huge_tables)
+    : mapping_(footprint(heap_bytes, barrier)), huge_tables_(huge_tables) {
+  base = mapping_.span().begin;
+  bytes = heap_bytes;
+  geometry = barrier;
+  use_huge_pages({base, base + bytes}, true);
+  use_huge_pages({base + bytes, mapping_.span().end}, false);
+
+  Address next = base + bytes;
+  const auto carve = [&](std::size_t each, bool hot = false) {
+    const Span table{next, next + round_up(each * region_count(), unit_bytes)};
+    next = table.end;
+    // The start stays in small pages, so that a small heap has small tables.
+    if (hot && huge_tables) use_huge_pages({table.begin + unit_bytes, table.end}, true);
+    return table.begin;
+  };
+  generations = at<std::uint8_t>(carve(1));
+  fates = at<Fate>(carve(1));
+  cards = at<std::uint8_t>(carve(per_region(barrier.card_shift)));
+  summaries = at<std::uint8_t>(carve(per_region(barrier.summary_shift)));
+  watch = at<std::uint8_t>(carve(per_region(barrier.watch_shift)));
+  regions = at<Region>(carve(sizeof(Region)));
+  destinations = at<Destination>(carve(sizeof(Destination)));
+  bulky_ = {{{carve(bitmap_per_region, true), bitmap_per_region},
+             {carve(bitmap_per_region, true), bitmap_per_region},
+             {carve(offsets_per_region, true), offsets_per_region},
+             {carve(chunks_per_region), chunks_per_region},
+             {carve(pages_per_region), pages_per_region}}};
+  starts = {at<void>(bulky_[0].table), base};
+  marks = {at<void>(bulky_[1].table), base};
+  offsets = at<std::uint16_t>(bulky_[2].table);
+  chunk_lists = at<Chunk>(bulky_[3].table);
+  pages = at<LargePage>(bulky_[4].table);
+}
+
+void Arena::release_tables(Span units) const noexcept {
+  const auto release = [&](const Bulky& bulky) {
+    const Span part{bulky.table + index(units.begin) * bulky.per_region,
+                    bulky.table + index(units.end) * bulky.per_region};
+    // Or khugepaged would fill the rest of the huge page in again.
+    if (huge_tables_) use_huge_pages({round_down(part.begin, unit_bytes), round_up(part.end, unit_bytes)}, false);
+    release_pages(part);
+  };
+  for (const Bulky& bulky : bulky_) release(bulky);
+  release({address_of(cards), per_region(geometry.card_shift)});
+}
+
+}  // namespace harrow::core

@@ -1,0 +1,130 @@
+// The reserved range, and the flat side tables that are indexed by an address in it.
+//
+// Invariant: the tables of a free region are zero, but for cards, which may be dirty anywhere. Outside a collection,
+// `starts` holds exactly the small objects that have survived one, and whatever is newer lies in a chunk.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "core/memory/bitmap.hpp"
+#include "core/memory/mapping.hpp"
+#include "core/memory/region.hpp"
+
+namespace harrow::core {
+
+// Where everything is. It never changes, so hot loops take a copy.
+struct Tables {
+  Address base = 0;
+  std::size_t bytes = 0;
+  BarrierGeometry geometry;
+
+  std::uint8_t* generations = nullptr;  // By region, for the barrier.
+  Fate* fates = nullptr;
+  std::uint8_t* cards = nullptr;
+  std::uint8_t* summaries = nullptr;  // Dirty whenever one of its cards is.
+  std::uint8_t* watch = nullptr;
+  Bitmap starts;
+  Bitmap marks;  // Every word of each survivor, so that counting bits measures them.
+  Region* regions = nullptr;
+  Destination* destinations = nullptr;
+  std::uint16_t* offsets = nullptr;  // By block: the live words of its region that lie before it.
+  Chunk* chunk_lists = nullptr;
+  LargePage* pages = nullptr;
+
+  static constexpr std::uint8_t dirty = 0xff;
+
+  [[nodiscard]] bool contains(Address address) const noexcept { return address - base < bytes; }
+  [[nodiscard]] RegionIndex region_count() const noexcept { return bytes >> region_shift; }
+  [[nodiscard]] RegionIndex index(Address address) const noexcept { return (address - base) >> region_shift; }
+  [[nodiscard]] Span span(RegionIndex region) const noexcept {
+    return {base + region * region_bytes, base + (region + 1) * region_bytes};
+  }
+  [[nodiscard]] Region& region(Address address) const noexcept { return regions[index(address)]; }
+  [[nodiscard]] Chunk* chunks(RegionIndex region) const noexcept { return chunk_lists + region * max_chunks; }
+  [[nodiscard]] std::uint16_t& offset(Address address) const noexcept {
+    return offsets[(address - base) / block_bytes];
+  }
+  [[nodiscard]] LargePage& page(Address address) const noexcept { return pages[(address - base) >> page_shift]; }
+
+  // `kept` for any address outside the heap, null included.
+  [[nodiscard]] Fate fate(Address address) const noexcept {
+    return contains(address) ? fates[index(address)] : Fate::kept;
+  }
+
+  // Relaxed: as in the barrier, nothing can point into a region before it has its generation.
+  [[nodiscard]] std::uint8_t generation_byte(Address address) const noexcept {
+    return load_relaxed(generations[index(address)]);
+  }
+  // 2 for any address outside the heap.
+  [[nodiscard]] int generation(Address address) const noexcept {
+    return contains(address) ? std::min<int>(generation_byte(address), 2) : 2;
+  }
+  void set_age(RegionIndex region, int age) const noexcept {
+    regions[region].age = age;
+    set_generation(region, generation_of_age(age));
+  }
+  // A collection settles this before the age, since it decides which cards stay dirty.
+  void set_generation(RegionIndex region, int generation) const noexcept {
+    store_relaxed(generations[region], generation == 2 ? geometry.gen2_byte : generation);
+  }
+
+  // The collector's own barrier. Both addresses lie in the heap. Gives whether it dirtied a card.
+  // Relaxed: cards are next read in a later join.
+  bool remember(Address slot, Address reference) const noexcept {
+    if (generation_byte(reference) >= generation_byte(slot)) return false;
+    std::uint8_t& card = cards[(slot - base) >> geometry.card_shift];
+    std::uint8_t& summary = summaries[(slot - base) >> geometry.summary_shift];
+    if (!load_relaxed(summary)) store_relaxed(summary, dirty);
+    if (load_relaxed(card)) return false;
+    store_relaxed(card, dirty);
+    return true;
+  }
+
+  [[nodiscard]] Span chunk_span(RegionIndex region, Chunk chunk) const noexcept {
+    const Address begin = span(region).begin;
+    return {begin + chunk.first * word_bytes, begin + (chunk.last + 1) * word_bytes};
+  }
+  void add_chunk(Span chunk) const noexcept {
+    const auto word = [](Address address) { return static_cast<std::uint16_t>(address % region_bytes / word_bytes); };
+    chunks(index(chunk.begin))[region(chunk.begin).chunks++] = {word(chunk.begin), word(chunk.end - word_bytes)};
+  }
+
+  // The pages of the large object that `owner` names.
+  [[nodiscard]] Span large_span(std::uint32_t owner) const noexcept {
+    const Address begin = base + (owner - 1) * page_bytes;
+    return {begin, begin + pages[owner - 1].pages * page_bytes};
+  }
+  [[nodiscard]] Address large_cell(std::uint32_t owner) const noexcept {
+    return base + (owner - 1) * page_bytes + pages[owner - 1].offset;
+  }
+};
+
+class Arena : public Tables {
+ public:
+  // Throws std::bad_alloc if the address space is refused. Huge pages make the tables faster, and cost a few MiB.
+  Arena(std::size_t heap_bytes, BarrierGeometry barrier, bool huge_tables);
+
+  // How much address space that takes.
+  static std::size_t footprint(std::size_t heap_bytes, BarrierGeometry barrier) noexcept;
+  // The side tables of one region, which count against the limit with it.
+  [[nodiscard]] std::size_t table_bytes_per_region() const noexcept { return footprint_per_region(geometry); }
+
+  // Gives back the tables of free units.
+  void release_tables(Span units) const noexcept;
+
+ private:
+  static std::size_t footprint_per_region(BarrierGeometry barrier) noexcept;
+
+  struct Bulky {
+    Address table = 0;
+    std::size_t per_region = 0;
+  };
+
+  Mapping mapping_;
+  std::array<Bulky, 5> bulky_;
+  bool huge_tables_;
+};
+
+}  // namespace harrow::core

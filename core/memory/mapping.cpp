@@ -1,0 +1,37 @@
+#include "core/memory/mapping.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <new>
+
+namespace harrow::core {
+
+Mapping::Mapping(std::size_t bytes) {
+  bytes = round_up(bytes, unit_bytes);
+  void* mapped =
+      mmap(nullptr, bytes + unit_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  const Address begin = round_up(address_of(mapped), unit_bytes);
+  span_ = {begin, begin + bytes};
+  const std::size_t before = begin - address_of(mapped);
+  if (before) munmap(mapped, before);
+  munmap(at<void>(span_.end), unit_bytes - before);
+}
+
+Mapping::~Mapping() { munmap(at<void>(span_.begin), span_.bytes()); }
+
+bool use_huge_pages(Span span, bool wanted) noexcept {
+  // EINVAL means a kernel without huge pages, where either wish is moot.
+  return madvise(at<void>(span.begin), span.bytes(), wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE) == 0 || errno == EINVAL;
+}
+
+bool release_pages(Span span) noexcept {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  const Address begin = round_up(span.begin, page);
+  const Address end = round_down(span.end, page);
+  return begin >= end || madvise(at<void>(begin), end - begin, MADV_DONTNEED) == 0;
+}
+
+}  // namespace harrow::core

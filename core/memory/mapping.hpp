@@ -1,0 +1,29 @@
+// A range of address space, and what the kernel is told about it.
+#pragma once
+
+#include "core/memory/geometry.hpp"
+
+namespace harrow::core {
+
+// Readable and writable from the start, so that it stays one mapping, and costs only the pages that are touched.
+class Mapping {
+ public:
+  // Aligned to a unit. Throws std::bad_alloc if the kernel refuses.
+  explicit Mapping(std::size_t bytes);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  [[nodiscard]] Span span() const noexcept { return span_; }
+
+ private:
+  Span span_;
+};
+
+// Neighbouring ranges that differ in this are separate mappings. Gives false if the process has too many of those.
+bool use_huge_pages(Span span, bool wanted) noexcept;
+
+// Gives back the kernel's pages that lie wholly in the span; they read as zero afterwards. False if they are locked.
+bool release_pages(Span span) noexcept;
+
+}  // namespace harrow::core

@@ -1,0 +1,131 @@
+// Free memory: which pages are in use, which regions are resident, and how much of the limit that takes.
+//
+// Each NUMA node has one stretch of the arena, so that placing it costs one mapping. Allocation is first fit, which
+// keeps the heap dense at the low end. A free region is *warm* while it is resident, and is reused before a cold one.
+//
+// Touching a cold unit makes all four of its regions resident. A unit of which only part has gone back is *split*: it
+// gives up huge pages, or khugepaged would refill it.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "core/forced.hpp"
+#include "core/memory/arena.hpp"
+#include "join/pages.hpp"
+#include "join/wait.hpp"
+
+namespace harrow::core {
+
+// Any thread may call any member, in a pause or outside.
+class Pool {
+ public:
+  struct PageRun {
+    Span span;
+    Address zero_from = 0;  // From here on the pages are untouched.
+  };
+
+  Pool(const Arena& arena, int nodes, Forced forced);
+
+  [[nodiscard]] int nodes() const noexcept { return static_cast<int>(nodes_.size()); }
+  [[nodiscard]] int node_of(RegionIndex region) const noexcept { return static_cast<int>(region / node_regions_); }
+  [[nodiscard]] Span node_span(int node) const noexcept;
+  // The part of a node's stretch that has ever been in use.
+  [[nodiscard]] Span used_span(int node) const noexcept;
+
+  // These try `node` first. They give no_region, or an empty run, if the limit or the arena has no room.
+  RegionIndex take_region(int node, Space space, int age, int heap) noexcept;
+  PageRun take_pages(int node, std::size_t bytes) noexcept;
+  // Clears the region's entry; its bitmaps must be clear already.
+  void give_region(RegionIndex region) noexcept;
+  void give_pages(Span pages) noexcept;
+  // Exchanges the pages for the lowest that fit, which may overlap them. The contents of both stay as they are until
+  // the next call of any member, so it needs the world stopped and one thread.
+  Span slide_pages(Span pages) noexcept;
+
+  // Gives warm regions back to the kernel, highest first, until `keep_bytes` are left. Gives how much went back.
+  std::size_t release(std::size_t keep_bytes) noexcept;
+  // Gives back free pages inside a region that stays in use, and goes on counting it whole. False if it cannot.
+  bool release_inside(Span free) noexcept;
+  // The same for the free pages between large objects, in some regions.
+  void release_between_large_objects(Span regions) noexcept;
+
+  // Safe while running threads take regions. Only a collection can make a true answer false.
+  [[nodiscard]] bool holds_old_small_objects(RegionIndex region) noexcept;
+
+  // Lowering the limit takes nothing away; it only stops growth.
+  void set_limit(std::size_t bytes) noexcept { limit_.store(bytes); }
+  [[nodiscard]] std::size_t limit() const noexcept { return limit_.load(); }
+  // These include the side tables.
+  [[nodiscard]] std::size_t committed_bytes() const noexcept { return resident_regions_.load() * region_cost_; }
+  [[nodiscard]] std::size_t warm_bytes() const noexcept;
+  [[nodiscard]] std::size_t region_cost() const noexcept { return region_cost_; }
+  [[nodiscard]] std::size_t large_regions() const noexcept;
+
+ private:
+  static constexpr std::size_t size_classes = 8 * 32;
+  // Each split can add two mappings, of the 65,530 that a process has by default.
+  static constexpr int max_splits = 8192;
+
+  struct Residence {
+    bool resident;
+    bool split;                // On a unit's first region.
+    bool hollow;               // Pages inside it have gone back.
+    std::uint8_t touched_end;  // Pages from here on are still zero.
+  };
+
+  // `lock` protects the rest, and the node's part of the pool's tables. The atomics are also read without it.
+  struct alignas(affinity::cache_line_bytes) Node {
+    join::Lock lock;
+    RegionIndex first = 0;
+    std::atomic<RegionIndex> used_end{0};
+    std::atomic<std::size_t> warm{0};
+    std::atomic<std::size_t> large{0};
+    RegionIndex lowest_warm = 0;  // No warm region lies below this.
+    RegionIndex lowest_cold = 0;
+    // By size class, a page below which a search found no free run. Regions that young collections free do not
+    // lower it, since gen0 will soon want them back.
+    std::array<std::size_t, size_classes> searched{};
+  };
+
+  Node& owner(RegionIndex region) noexcept { return nodes_[node_of(region)]; }
+  [[nodiscard]] bool is_free(RegionIndex region) const noexcept;
+  Residence& unit(RegionIndex region) noexcept { return residence_[round_down(region, unit_regions)]; }
+
+  RegionIndex take_warm(Node& node) noexcept;
+  RegionIndex take_cold(Node& node) noexcept;
+  std::size_t find_pages(Node& node, std::size_t count) noexcept;
+  [[nodiscard]] std::size_t cold_regions(RegionIndex first, RegionIndex last) noexcept;
+  bool commit(Node& node, RegionIndex first, RegionIndex last) noexcept;
+  void set_warm(Node& node, RegionIndex region, bool warm) noexcept;
+  PageRun occupy(Node& node, std::size_t first_page, std::size_t count) noexcept;
+  void vacate(Node& node, Span pages) noexcept;
+  void mark_free(Node& node, RegionIndex region) noexcept;
+  std::size_t release_unit(Node& node, RegionIndex first, bool partly) noexcept;
+  bool hollow(Span free) noexcept;
+  bool split(RegionIndex region) noexcept;
+  void mend(RegionIndex region) noexcept;
+  [[nodiscard]] bool refused() noexcept;
+
+  const Arena& arena_;
+  const Forced forced_;
+  const std::size_t region_cost_;
+  const RegionIndex node_regions_;  // A multiple of 64, so that nodes share no word of a bitmap.
+  std::vector<Node> nodes_;
+  join::Pages tables_;
+  std::uint64_t* used_pages_ = nullptr;
+  std::uint64_t* warm_ = nullptr;
+  Residence* residence_ = nullptr;
+
+  std::atomic<std::size_t> limit_{SIZE_MAX};
+  std::atomic<std::size_t> resident_regions_{0};
+  std::atomic<int> splits_{0};
+  std::atomic<unsigned> requests_{0};  // Counted only to refuse some, for tests.
+};
+
+// An arena's size must be a multiple of this, times the nodes.
+inline constexpr std::size_t node_granule_bytes = 64 * unit_bytes;
+
+}  // namespace harrow::core

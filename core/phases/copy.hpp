@@ -1,0 +1,106 @@
+// Copying: how racing workers agree on the one new address of a young object.
+//
+// A worker copies first, and then tries to swap the old header for the copy's address. The loser takes its copy back,
+// so nobody waits for a worker that has lost its CPU. A copy gets its start bit only once it is whole and has won, so
+// a card scan of the same region never meets half an object.
+//
+// Ordering: the swap releases and header loads acquire. Otherwise a worker could follow the new address before the
+// copy, or its region's generation, is written.
+#pragma once
+
+#include <cstring>
+
+#include "core/phases/claim.hpp"
+#include "core/sanitizers.hpp"
+
+namespace harrow::core {
+
+// Copies upwards, so the ranges may overlap if `to` is the lower. Most cells are too small to be worth a call.
+[[gnu::always_inline]] inline void move_words(Address to, Address from, std::size_t bytes) noexcept {
+  if (bytes > 256) {
+    std::memmove(at<void>(to), at<void>(from), bytes);
+    return;
+  }
+  struct [[gnu::may_alias]] Pair {
+    Address words[2];
+  };
+  std::size_t done = 0;
+  for (; done + sizeof(Pair) <= bytes; done += sizeof(Pair)) {
+    const Pair pair = *at<Pair>(from + done);
+    *at<Pair>(to + done) = pair;
+    asm("");  // Or the compiler turns the loop back into that call.
+  }
+  if (done < bytes) *at<Address>(to + done) = *at<Address>(from + done);
+}
+
+template <ObjectModel Model>
+class Copier {
+ public:
+  struct Outcome {
+    Address cell;   // Where the object is now.
+    Header header;  // Zero unless this worker has won it, and must scan it.
+  };
+
+  Copier(Core& core, int seat) noexcept : core_(core), seat_(core.seats[seat]), heap_(core.heaps[seat]) {}
+
+  [[gnu::always_inline]] Outcome evacuate(const Tables& tables, Address cell, bool alone) noexcept {
+    Header header = __atomic_load_n(&O::header_word(cell), __ATOMIC_ACQUIRE);
+    if (header & (forwarded_bit | staying_bit)) return lost(cell, header);
+
+    const std::size_t bytes = Model::cell_bytes(cell, header);
+    const int age = tables.region(cell).age;
+    Span* buffer = &seat_.plabs.by_age[core_.next_age[age]];
+    if (buffer->bytes() < bytes) [[unlikely]] {
+      buffer = find_room(age, bytes);
+      if (!buffer)
+        return Claims<Model>::stay(tables, cell, header, seat_.tally) ? Outcome{cell, header} : lost(cell, header);
+    }
+
+    const Address copy = buffer->begin;
+    copy_cell(copy, cell, bytes);
+    O::header_word(copy) = header;
+    if (alone) {
+      O::header_word(cell) = copy | forwarded_bit;
+    } else if (!__atomic_compare_exchange_n(&O::header_word(cell), &header, copy | forwarded_bit, false,
+                                            __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
+      return lost(cell, header);
+    }
+    buffer->begin = copy + bytes;
+    tables.starts.announce(copy, true);
+    seat_.tally.copied[age] += bytes;
+    return {copy, header};
+  }
+
+ private:
+  using O = Objects<Model>;
+
+  static Outcome lost(Address cell, Header header) noexcept {
+    return {header & forwarded_bit ? header & ~forwarded_bit : cell, 0};
+  }
+
+  // A loser's reads race with the winner's writes to the original. Its copy is thrown away, so that is harmless.
+#if HARROW_THREAD_SANITIZER
+  static void copy_cell(Address to, Address from, std::size_t bytes) noexcept {
+    for (std::size_t done = 0; done < bytes; done += word_bytes) {
+      *at<Address>(to + done) = load_relaxed(*at<Address>(from + done));
+    }
+  }
+#else
+  [[gnu::always_inline]] static void copy_cell(Address to, Address from, std::size_t bytes) noexcept {
+    move_words(to, from, bytes);
+  }
+#endif
+
+  [[gnu::noinline]] Span* find_room(int age, std::size_t bytes) noexcept {
+    const Promotion::Room room = core_.promotion.find_room(seat_.plabs, single_, core_.next_age[age], bytes, heap_);
+    if (room.hole) seat_.tally.refilled += room.new_bytes;
+    return room.buffer;
+  }
+
+  Core& core_;
+  Seat& seat_;
+  Heap& heap_;
+  Span single_;
+};
+
+}  // namespace harrow::core

@@ -1,0 +1,142 @@
+#include "core/phases/sweep.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/phases/large.hpp"
+#include "core/phases/objects.hpp"
+
+namespace harrow::core {
+namespace {
+
+constexpr std::size_t min_hole_bytes = 64;
+// A region with less free than this costs more to refill than it gives.
+constexpr std::size_t refill_bytes = region_bytes / 32;
+
+void clear(const Bitmap& bitmap, Span region) noexcept {
+  std::memset(bitmap.word(region.begin), 0, region_blocks * sizeof(std::uint64_t));
+}
+
+// Gives the live bytes.
+std::size_t forget_dead_starts(const Tables& tables, Span span) noexcept {
+  std::uint64_t* starts = tables.starts.word(span.begin);
+  const std::uint64_t* marks = tables.marks.word(span.begin);
+  std::size_t words = 0;
+  for (std::size_t block = 0; block < region_blocks; ++block) {
+    starts[block] &= marks[block];
+    words += std::popcount(marks[block]);
+  }
+  return words * word_bytes;
+}
+
+// A reserved context is a chunk again, and no hole.
+void keep_reservations(Core& core, Region& region, Span span) noexcept {
+  for (std::uint32_t link = std::exchange(region.reservation, 0); link != 0; link = core.reservations[link - 1].next) {
+    const Span reserved = core.reservations[link - 1].span;
+    core.arena.add_chunk(reserved);
+    bits::set(core.arena.marks.word(span.begin), (reserved.begin - span.begin) / word_bytes,
+              (reserved.end - span.begin) / word_bytes);
+  }
+}
+
+void keep_region(Core& core, RegionIndex index, Fate fate, Tally& tally) noexcept {
+  const Tables& tables = core.arena;
+  const Span span = tables.span(index);
+  Region& region = tables.regions[index];
+  const int generation = tables.generation(span.begin);
+  region.chunks = 0;
+  region.pinned = false;
+  region.dense_runs = region.live_bytes >= region_bytes / 4 ? std::min(region.dense_runs + 1, 255) : 0;
+  tables.set_age(index, generation == 2 ? tenured_age : 0);
+  keep_reservations(core, region, span);
+
+  Extent extent{.used = region.live_bytes, .regions = 1};
+  HoleWriter holes(region);
+  const auto add = [&](std::size_t first, std::size_t last) {
+    const Span hole{span.begin + first * word_bytes, span.begin + last * word_bytes};
+    if (hole.end != span.end) extent.gaps += hole.bytes();
+    if (hole.bytes() >= (generation == 2 ? min_hole_bytes : Heap::min_gap_bytes)) holes.add(hole);
+  };
+  if (fate == Fate::compacted) add(region.live_bytes / word_bytes, region_bytes / word_bytes);
+  else bits::each_run<false>(tables.marks.word(span.begin), 0, region_bytes / word_bytes, add);
+  clear(tables.marks, span);
+
+  const bool immovable = region.space == Space::immovable;
+  (immovable ? tally.swept_immovable : tally.swept)[generation] += extent;
+  if (generation == 0) core.heaps[region.heap % core.gang.seats()].adopt(index);
+  else if (!immovable && holes.bytes() >= refill_bytes) core.promotion.add_swept(index);
+}
+
+void sweep_region(Core& core, RegionIndex index, Tally& tally) noexcept {
+  const Tables& tables = core.arena;
+  const Span span = tables.span(index);
+  Region& region = tables.regions[index];
+  const Fate fate = std::exchange(tables.fates[index], Fate::kept);
+  if (fate == Fate::kept || fate == Fate::large) return;
+
+  if (fate == Fate::evacuated && !region.pinned) {
+    // The usual case, which must not touch the bitmaps of a region that only ever held new objects.
+    if (std::exchange(region.live_bytes, 0) != 0 || region.age != 0) clear(tables.starts, span);
+  } else if (fate != Fate::compacted) {
+    region.live_bytes = forget_dead_starts(tables, span);
+    if (core.generation < 2) tally.stayed[region.age] += region.live_bytes;
+    if (fate == Fate::evacuated) {
+      tables.starts.each(span, [&](Address cell) { *at<Header>(cell + core.model.header_offset) &= ~staying_bit; });
+    }
+  }
+
+  if (region.live_bytes != 0 || region.reservation != 0) return keep_region(core, index, fate, tally);
+  if (fate == Fate::compacted) clear(tables.marks, span);
+  core.pool.give_region(index);
+}
+
+void account(Core& core) noexcept {
+  const Tally total = core.total();
+  Sizes& sizes = core.sizes;
+  const std::array<std::size_t, 3> taken = core.promotion.take_region_counts();
+  for (int generation = 0; generation < 3; ++generation) {
+    if (generation <= core.generation) sizes.movable[generation] = sizes.immovable[generation] = {};
+    sizes.movable[generation] += total.swept[generation];
+    sizes.movable[generation].regions += taken[generation];
+    sizes.immovable[generation] += total.swept_immovable[generation];
+  }
+  if (core.generation > 0) sizes.gen1_by_age = {};
+  if (core.generation == 2) sizes.large = total.marked_large;
+  for (int age = 0; age < tenured_age; ++age) {
+    const int next = core.next_age[age];
+    sizes.movable[generation_of_age(next)].used += total.copied[age];
+    if (next != tenured_age) sizes.gen1_by_age[next] += total.copied[age];
+  }
+  sizes.movable[2].gaps -= std::min(sizes.movable[2].gaps, total.refilled);
+}
+
+}  // namespace
+
+void sweep_young(Core& core) noexcept {
+  core.each_item("sweep", &Seat::condemned, 16, [&](join::Worker& worker, RegionIndex index) {
+    sweep_region(core, index, core.seats[worker.seat].tally);
+  });
+  account(core);
+}
+
+void sweep_all(Core& core) noexcept {
+  reset_large_objects(core);
+  core.each_region("sweep", [&](join::Worker& worker, RegionIndex index) {
+    sweep_region(core, index, core.seats[worker.seat].tally);
+  });
+  account(core);
+}
+
+void release_holes(Core& core, Span regions) noexcept {
+  const Tables& tables = core.arena;
+  for (RegionIndex index = tables.index(regions.begin); index < tables.index(regions.end); ++index) {
+    Region& region = tables.regions[index];
+    if (!core.pool.holds_old_small_objects(index) || std::exchange(region.holes_released, true)) continue;
+    each_hole(tables, index, [&](Span hole) {
+      // The hole's own link stays. A hole that gives back little is not worth a huge page.
+      if (hole.bytes() >= 4 * page_bytes) core.pool.release_inside({hole.begin + sizeof(Hole), hole.end});
+    });
+  }
+}
+
+}  // namespace harrow::core

@@ -1,0 +1,177 @@
+// The heap verifier. It runs with the world stopped, before and after a collection, and trusts only the start bits,
+// the chunks and the table of large pages, against which it checks everything else.
+#pragma once
+
+#include <cinttypes>
+
+#include "core/core.hpp"
+#include "core/phases/objects.hpp"
+
+namespace harrow::core {
+
+template <ObjectModel Model>
+class Verifier {
+ public:
+  static void verify(Core& core, const char* when) noexcept {
+    std::atomic<int> missing_cards{0};
+    const auto in_each_region = [&](void (Verifier::*check)(RegionIndex)) {
+      core.each_region("verify", [&](join::Worker&, RegionIndex index) {
+        Verifier verifier(core, when, missing_cards);
+        (verifier.*check)(index);
+      });
+    };
+    in_each_region(&Verifier::check_layout);
+    in_each_region(&Verifier::check_references);
+    Verifier(core, when, missing_cards).check_handles();
+    in_each_region(&Verifier::forget_new_cells);
+  }
+
+  // What the model reports to.
+
+  void strong(Slot slot) noexcept { check_edge(address_of_slot(slot), Model::load(slot)); }
+  void weak(Slot slot) noexcept { strong(slot); }
+  void hidden(Address cell, Address reference) noexcept { check_edge(cell + Model::header_offset, reference); }
+
+ private:
+  using O = Objects<Model>;
+
+  Verifier(Core& core, const char* when, std::atomic<int>& missing_cards) noexcept
+      : core_(core), tables_(core.arena), when_(when), missing_cards_(missing_cards) {}
+
+  void require(bool holds, const char* fault, Address where, Address value = 0) const noexcept {
+    if (holds) return;
+    const std::string_view type = holder_ ? Model::type_name(O::header(holder_)) : "no object";
+    join::fatal("heap verification failed %s a collection: %s, at %#" PRIxPTR " (value %#" PRIxPTR ") in %.*s", when_,
+                fault, where, value, static_cast<int>(type.size()), type.data());
+  }
+
+  // Gives the cell's end.
+  Address check_cell(Address cell, Span within) const noexcept {
+    const Header header = O::header_word(cell);
+    require(header && !(header & (forwarded_bit | staying_bit)) && Model::is_valid(header), "a bad header", cell,
+            header);
+    const std::size_t bytes = O::bytes(cell);
+    require(bytes >= Model::min_cell_bytes && bytes % word_bytes == 0, "a bad size", cell, bytes);
+    require(within.contains(cell) && bytes <= within.end - cell, "a cell overlaps what lies beside it", cell, bytes);
+    return cell + bytes;
+  }
+
+  template <class Visit>
+  void each_chunk(RegionIndex index, Visit visit) const noexcept {
+    for (const Chunk chunk : std::span(tables_.chunks(index), tables_.regions[index].chunks)) {
+      visit(tables_.chunk_span(index, chunk));
+    }
+  }
+
+  [[nodiscard]] bool is_clear(const Bitmap& bitmap, Span region) const noexcept {
+    return !bitmap.previous(region.end - word_bytes, region.begin);
+  }
+
+  // Borrows the marks of gen0 to note where its new cells start.
+  void check_layout(RegionIndex index) noexcept {
+    const Region& region = tables_.regions[index];
+    const Span span = tables_.span(index);
+    require(tables_.fates[index] == Fate::kept && !region.pinned && !region.overflowed && !region.reservation,
+            "a region is left as in a collection", span.begin);
+    require(is_clear(tables_.marks, span), "marks are left", span.begin);
+    if (region.space != Space::free) {
+      require(tables_.generation(span.begin) == generation_of_age(region.age), "a wrong generation", span.begin);
+    }
+    require(region.chunks == 0 || (region.age == 0 && region.space != Space::free), "a chunk outside gen0", span.begin);
+    if (region.space == Space::free || region.space == Space::large) {
+      require(is_clear(tables_.starts, span), "start bits are left", span.begin);
+      for (Address page = span.begin; page < span.end; page += page_bytes) check_page(page, region.space);
+      return;
+    }
+
+    Span rest = span;
+    tables_.starts.each(span, [&](Address cell) { rest.begin = check_cell(cell, rest); });
+    each_hole(tables_, index, [&](Span hole) {
+      const Address before = tables_.starts.previous(hole.end - word_bytes, span.begin);
+      require(hole.end <= span.end && (!before || before + O::bytes(before) <= hole.begin), "a hole is in use",
+              hole.begin);
+    });
+    each_chunk(index, [&](Span chunk) {
+      O::each_in_chunk(chunk, [&](Address cell) {
+        check_cell(cell, chunk);
+        tables_.marks.announce(cell, true);
+        return true;
+      });
+    });
+  }
+
+  void check_page(Address page, Space space) const noexcept {
+    const LargePage& entry = tables_.page(page);
+    if (!entry.owner) return;
+    const Span pages = tables_.large_span(entry.owner);
+    require(space == Space::large && pages.contains(page), "a page has a wrong owner", page, entry.owner);
+    if (page != pages.begin) return;
+    require(!entry.marked && !entry.moved_to, "a large object is left as in a collection", page);
+    check_cell(tables_.large_cell(entry.owner), pages);
+  }
+
+  void forget_new_cells(RegionIndex index) noexcept {
+    if (tables_.regions[index].chunks) std::fill_n(tables_.marks.word(tables_.span(index).begin), region_blocks, 0);
+  }
+
+  [[nodiscard]] bool is_object(Address reference) const noexcept {
+    const Address cell = O::cell(reference);
+    if (reference % word_bytes || !tables_.contains(cell)) return false;
+    const Region& region = tables_.region(cell);
+    if (region.space != Space::large) return tables_.starts.test(cell) || (region.chunks && tables_.marks.test(cell));
+    const std::uint32_t owner = tables_.page(cell).owner;
+    return owner && tables_.large_cell(owner) == cell;
+  }
+
+  void check_edge(Address slot, Address reference) noexcept {
+    if (!tables_.contains(reference)) return;
+    require(is_object(reference), "a reference points at no object's start", slot, reference);
+    if (tables_.generation_byte(reference) >= tables_.generation_byte(slot)) return;
+    const std::size_t offset = slot - tables_.base;
+    if (tables_.cards[offset >> tables_.geometry.card_shift] &&
+        tables_.summaries[offset >> tables_.geometry.summary_shift]) {
+      return;
+    }
+    // Each preempted thread may be between one store and its card.
+    require(missing_cards_.fetch_add(1) < core_.preempted_threads, "a reference to a younger object has no card", slot,
+            reference);
+  }
+
+  void check_references(RegionIndex index) noexcept {
+    const Span span = tables_.span(index);
+    const auto check = [&](Address cell) {
+      holder_ = cell;
+      Model::visit(cell, O::header(cell), span, *this);
+      return true;
+    };
+    if (tables_.regions[index].space != Space::free) O::each_overlapping(tables_, span, check);
+    each_chunk(index, [&](Span chunk) { O::each_in_chunk(chunk, check); });
+  }
+
+  void check_handles() noexcept {
+    for (std::size_t kind = 0; kind < handle_kinds; ++kind) {
+      core_.handles.each(static_cast<HandleKind>(kind), [&](Handle& handle, Address target) {
+        check_handle(handle, target);
+        if (HandleTable::kind(&handle) == HandleKind::dependent) check_handle(handle, handle.extra.load());
+      });
+    }
+  }
+
+  void check_handle(const Handle& handle, Address reference) const noexcept {
+    if (!tables_.contains(reference)) return;
+    require(is_object(reference), "a handle points at no object's start", address_of(&handle), reference);
+    const HandleBlock& block = HandleBlock::of(&handle);
+    const int generation = tables_.generation(reference);
+    require(block.youngest[(&handle - block.handles.data()) / 64].load() <= generation &&
+                (generation == 2 || block.listed_young.load()),
+            "a handle is filed as older than its target", address_of(&handle), reference);
+  }
+
+  Core& core_;
+  const Tables& tables_;
+  const char* when_;
+  std::atomic<int>& missing_cards_;
+  Address holder_ = 0;
+};
+
+}  // namespace harrow::core

@@ -1,0 +1,148 @@
+#include "core/refs/handle_table.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "affinity/thread.hpp"
+
+namespace harrow::core {
+namespace {
+
+static_assert(sizeof(HandleBlock) == alignof(HandleBlock));
+
+void push(std::atomic<HandleBlock*>& top, HandleBlock& block, HandleBlock* HandleBlock::*link) noexcept {
+  block.*link = top.load();
+  while (!top.compare_exchange_weak(block.*link, &block)) {
+  }
+}
+
+// Only the shard that holds the block sets bits, so a clear bit stays clear.
+Handle* take_from(HandleBlock& block) noexcept {
+  for (std::size_t group = 0; group < HandleBlock::groups; ++group) {
+    const int place = std::countr_one(block.used[group].load());
+    if (place == 64) continue;
+    block.used[group].fetch_or(std::uint64_t{1} << place);
+    return &block.handles[group * 64 + place];
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void HandleTable::age(HandleBlock& block, const Tables& tables, int generation) noexcept {
+  for (std::size_t group = 0; group < HandleBlock::groups; ++group) {
+    if (block.youngest[group].load() > generation) continue;
+    int least = 2;
+    block.each_in_group(group, [&](Handle& handle, Address target) {
+      least = std::min(least, tables.generation(target));
+      if (block.kind == HandleKind::dependent) least = std::min(least, tables.generation(handle.extra.load()));
+    });
+    block.youngest[group].store(least);
+    if (least < 2) list_young(block);  // A full collection can make a target younger.
+  }
+}
+
+HandleBlock* HandleTable::next_block(HandleKind kind) noexcept {
+  Kind& lists = kinds_[static_cast<int>(kind)];
+  const std::lock_guard guard(grow_lock_);
+  HandleBlock* block = lists.free.load();
+  while (block && !lists.free.compare_exchange_weak(block, block->next_free)) {
+  }
+  if (block) return block;
+
+  if (unused_.bytes() < sizeof(HandleBlock)) {
+    constexpr std::size_t slab = 65 * sizeof(HandleBlock);
+    void* mapped = mmap(nullptr, slab, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) return nullptr;
+    unused_ = {round_up(address_of(mapped), alignof(HandleBlock)), address_of(mapped) + slab};
+  }
+  block = at<HandleBlock>(unused_.begin);
+  unused_.begin += sizeof(HandleBlock);
+  block->kind = kind;
+  block->listed_free.store(true);
+  for (auto& youngest : block->youngest) youngest.store(2);
+  push(lists.all, *block, &HandleBlock::next);
+  blocks_.fetch_add(1);
+  return block;
+}
+
+void HandleTable::offer(HandleBlock& block) noexcept {
+  if (block.listed_free.load() || block.listed_free.exchange(true)) return;
+  push(kinds_[static_cast<int>(block.kind)].free, block, &HandleBlock::next_free);
+}
+
+Handle* HandleTable::create(HandleKind kind, Address target, Address extra) noexcept {
+  Shard& shard = kinds_[static_cast<int>(kind)].by_cpu[affinity::current_cpu() % shards];
+  Handle* handle = nullptr;
+  {
+    const std::lock_guard guard(shard.lock);
+    while (!shard.current || !(handle = take_from(*shard.current))) {
+      if (HandleBlock* full = shard.current) {
+        // A handle that was destroyed before the flag fell did not list the block.
+        full->listed_free.store(false);
+        if (std::any_of(full->used.begin(), full->used.end(), [](auto& used) { return ~used.load(); })) offer(*full);
+      }
+      shard.current = next_block(kind);
+      if (!shard.current) return nullptr;
+    }
+  }
+  // Release is enough: only a collection reads these unasked, and it stops this thread first.
+  handle->extra.store(extra, std::memory_order_release);
+  handle->target.store(target, std::memory_order_release);
+  if (target) stored(handle);
+  return handle;
+}
+
+void HandleTable::destroy(Handle* handle) noexcept {
+  // Release is enough: clearing the bit orders them before any reuse.
+  handle->target.store(0, std::memory_order_release);
+  handle->extra.store(0, std::memory_order_release);
+  HandleBlock& block = HandleBlock::of(handle);
+  const std::size_t place = handle - block.handles.data();
+  block.used[place / 64].fetch_and(~(std::uint64_t{1} << (place % 64)));
+  offer(block);
+}
+
+void HandleTable::stored(const Handle* handle) noexcept {
+  HandleBlock& block = HandleBlock::of(handle);
+  std::atomic<std::uint8_t>& youngest = block.youngest[(handle - block.handles.data()) / 64];
+  if (youngest.load() != 0) youngest.store(0);
+  list_young(block);
+}
+
+void HandleTable::list_young(HandleBlock& block) noexcept {
+  if (block.listed_young.load() || block.listed_young.exchange(true)) return;
+  push(kinds_[static_cast<int>(block.kind)].young, block, &HandleBlock::next_young);
+}
+
+void HandleTable::clear() noexcept {
+  for (std::size_t index = 0; index < handle_kinds; ++index) {
+    const auto kind = static_cast<HandleKind>(index);
+    each(kind, [&](Handle& handle, Address) {
+      if (kind == HandleKind::finalizable || kind == HandleKind::destructible) return destroy(&handle);
+      handle.target.store(0);
+      handle.extra.store(0);
+    });
+  }
+}
+
+void HandleTable::select(HandleKind kind, int generation, join::Buffer<HandleBlock*>& blocks) noexcept {
+  Kind& lists = kinds_[static_cast<int>(kind)];
+  if (generation == 2) {
+    for (HandleBlock* block = lists.all.load(); block; block = block->next) blocks.push(block);
+    return;
+  }
+  for (HandleBlock* next = lists.young.exchange(nullptr); next;) {
+    HandleBlock& block = *next;
+    next = block.next_young;
+    int youngest = 2;
+    for (const auto& group : block.youngest) youngest = std::min<int>(youngest, group.load());
+    if (youngest <= generation) blocks.push(&block);
+    if (youngest == 2) block.listed_young.store(false);
+    else push(lists.young, block, &HandleBlock::next_young);
+  }
+}
+
+}  // namespace harrow::core

@@ -1,0 +1,137 @@
+// Handles: words at fixed addresses that hold references from outside the heap.
+//
+// A block holds handles of one kind, in groups of 64. Each group knows the youngest generation that it may refer to,
+// and only blocks with a young group are listed for young collections, so old handles cost those nothing.
+//
+// A handle can be destroyed, or set to null, at any time, even in a pause; so collections change its words by
+// compare-and-swap. Giving one a target is for threads that are running, and they cannot be stopped in the middle.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+#include "core/memory/arena.hpp"
+#include "join/pages.hpp"
+#include "join/wait.hpp"
+
+namespace harrow::core {
+
+enum class HandleKind : std::uint8_t {
+  strong,
+  pinned,
+  short_weak,     // Cleared before finalization can revive the target.
+  long_weak,      // Cleared after.
+  dependent,      // Long weak; `extra` is a reference that lives while the target does.
+  counted,        // Strong while the host says so, and otherwise long weak.
+  weak_interior,  // Long weak; `extra` is the address of a word that points into the target.
+  finalizable,    // Queued when the target dies, which revives it. `extra` is the queue's.
+  destructible,   // The same, once not even a finalizer can reach the target.
+};
+inline constexpr std::size_t handle_kinds = 9;
+
+struct Handle {
+  std::atomic<Address> target;
+  std::atomic<Address> extra;
+
+  // Leaves the word alone if the host has changed it meanwhile.
+  static void update(std::atomic<Address>& word, Address from, Address to) noexcept {
+    if (from != to) word.compare_exchange_strong(from, to);
+  }
+};
+
+struct alignas(16 << 10) HandleBlock {
+  static constexpr std::size_t groups = 15;
+
+  HandleKind kind;  // Fixed, like `next`.
+  HandleBlock* next;
+  // Each link belongs to whoever set its flag.
+  std::atomic<bool> listed_young;
+  std::atomic<bool> listed_free;  // Also set while a shard allocates from the block.
+  HandleBlock* next_young;
+  HandleBlock* next_free;
+  std::array<std::atomic<std::uint8_t>, groups> youngest;
+  std::array<std::atomic<std::uint64_t>, groups> used;
+  alignas(affinity::cache_line_bytes) std::array<Handle, groups * 64> handles;
+
+  static HandleBlock& of(const Handle* handle) noexcept {
+    return *at<HandleBlock>(round_down(address_of(handle), alignof(HandleBlock)));
+  }
+
+  // Calls visit(handle, target) for the handles with a target, in the groups that may refer to `generation` or younger.
+  template <class Visit>
+  void each(int generation, Visit visit) noexcept {
+    for (std::size_t group = 0; group < groups; ++group) {
+      if (youngest[group].load() <= generation) each_in_group(group, visit);
+    }
+  }
+
+  template <class Visit>
+  void each_in_group(std::size_t group, Visit&& visit) noexcept {
+    for (std::uint64_t rest = used[group].load(); rest; rest &= rest - 1) {
+      Handle& handle = handles[group * 64 + std::countr_zero(rest)];
+      if (const Address target = handle.target.load()) visit(handle, target);
+    }
+  }
+};
+
+// Blocks are reused but never unmapped, so a handle can be destroyed whatever has become of the heap. A host keeps its
+// table for the life of the process.
+class HandleTable {
+ public:
+  // Null if the kernel has no memory for it.
+  Handle* create(HandleKind kind, Address target, Address extra = 0) noexcept;
+  void destroy(Handle* handle) noexcept;
+  // Follows every store of a reference into a handle.
+  void stored(const Handle* handle) noexcept;
+
+  static HandleKind kind(const Handle* handle) noexcept { return HandleBlock::of(handle).kind; }
+
+  // The rest need the world stopped.
+
+  // Appends the blocks of a kind that may refer to `generation` or younger.
+  void select(HandleKind kind, int generation, join::Buffer<HandleBlock*>& blocks) noexcept;
+
+  // After a collection of `generation`: looks again at how young the groups are. Workers may call this at once.
+  void age(HandleBlock& block, const Tables& tables, int generation) noexcept;
+
+  // When the heap ends: the handles of the host become null, and those of finalization go.
+  void clear() noexcept;
+
+  template <class Visit>
+  void each(HandleKind kind, Visit visit) noexcept {
+    for (HandleBlock* block = kinds_[static_cast<int>(kind)].all.load(); block; block = block->next) {
+      block->each(2, visit);
+    }
+  }
+
+  [[nodiscard]] std::size_t bytes() const noexcept { return blocks_.load() * sizeof(HandleBlock); }
+
+ private:
+  static constexpr std::size_t shards = 16;
+
+  struct alignas(affinity::cache_line_bytes) Shard {
+    join::Lock lock;
+    HandleBlock* current = nullptr;  // Under `lock`.
+  };
+
+  // Anyone pushes onto these stacks. `free` is popped under grow_lock_, and `young` with the world stopped.
+  struct Kind {
+    std::atomic<HandleBlock*> all{nullptr};
+    std::atomic<HandleBlock*> young{nullptr};
+    std::atomic<HandleBlock*> free{nullptr};
+    std::array<Shard, shards> by_cpu;
+  };
+
+  HandleBlock* next_block(HandleKind kind) noexcept;
+  void offer(HandleBlock& block) noexcept;
+  void list_young(HandleBlock& block) noexcept;
+
+  std::array<Kind, handle_kinds> kinds_;
+  join::Lock grow_lock_;
+  Span unused_;  // Mapped but not yet made into blocks. Under grow_lock_.
+  std::atomic<std::size_t> blocks_{0};
+};
+
+}  // namespace harrow::core
