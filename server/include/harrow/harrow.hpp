@@ -2,6 +2,8 @@
 #pragma once
 
 #include "harrow/array.hpp"
+#include "harrow/control.hpp"
+#include "harrow/fiber.hpp"
 #include "harrow/handles.hpp"
 #include "harrow/make.hpp"
 #include "harrow/record.hpp"

@@ -31,8 +31,8 @@ HARROW_API void* allocate_slowly(std::uint64_t header, std::size_t bytes, std::s
 HARROW_API void* allocate_frozen(std::size_t object_bytes, std::size_t alignment);
 
 // Until the first object of a type is whole, its layout is unknown and its bytes are scanned as a stack is.
-HARROW_API void* begin_first(std::string_view name, std::size_t object_bytes, Placement placement,
-                             std::size_t alignment);
+HARROW_API void* begin_first(std::atomic<std::uint64_t>& unlearnt, std::string_view name, std::size_t object_bytes,
+                             Placement placement, std::size_t alignment);
 // Gives the object its real header, or none if its constructor threw.
 HARROW_API void end_first(void* object, std::uint64_t header) noexcept;
 
@@ -101,7 +101,7 @@ HARROW_INLINE T* make(Args&&... args) {
       void* memory;
       std::uint64_t header = 0;
       HARROW_INLINE ~First() { end_first(memory, header); }
-    } first{begin_first(type_name<T>(), sizeof(T), Where, alignof(T))};
+    } first{begin_first(unlearnt_header_of<T>, type_name<T>(), sizeof(T), Where, alignof(T))};
     object = construct<T>(first.memory, std::forward<Args>(args)...);
     first.header = learn(*object);
   }

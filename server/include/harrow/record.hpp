@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -16,10 +17,15 @@ namespace harrow {
 
 // Why a collection began.
 enum class Trigger : std::uint8_t {
-  alloc_small,   // The gen0 budget was spent.
-  alloc_large,   // The budget for large objects was spent.
-  induced,       // The program asked.
-  out_of_space,  // An allocation found no memory under the limit.
+  alloc_small,      // The gen0 budget was spent.
+  alloc_large,      // The budget for large objects was spent.
+  induced,          // The program asked.
+  out_of_space,     // An allocation found no memory under the limit.
+  idle,             // The process had gone quiet.
+  low_memory,       // The limit fell below what the heap held.
+  external_memory,  // Objects declared much native memory.
+  pm_full_gc,       // In provisional mode, a gen1 collection had to grow gen2.
+  no_gc_region,     // Room was needed for a no-GC region.
 };
 
 HARROW_API std::string_view name(Trigger trigger) noexcept;
@@ -69,6 +75,18 @@ struct HeapSizes {
   }
 };
 
+// Who held a pause up. Threads go by the kernel's numbers, and zero is none.
+struct Blame {
+  int late_thread = 0;  // The last to stop, if it had to be waited for.
+  std::chrono::nanoseconds late_by{};
+  int preempted_threads = 0;
+  int rescues = 0;         // Times that a thread without a CPU was moved to another.
+  int starved_thread = 0;  // The one that had waited longest for that.
+  int starved_cpu = -1;    // The CPU that it is pinned to, if it is.
+  std::chrono::nanoseconds starved_for{};
+  std::chrono::nanoseconds throttled{};  // By the cgroup's CPU quota, summed over CPUs.
+};
+
 struct CollectionRecord {
   std::uint64_t index = 0;  // From 1.
   int generation = 0;       // The oldest that was collected.
@@ -80,9 +98,13 @@ struct CollectionRecord {
   std::chrono::nanoseconds start{};  // Since the runtime began.
   std::chrono::nanoseconds pause{};  // Suspension included.
   PhaseTimes phases;
-  std::vector<JoinRecord> joins;
+  std::vector<JoinRecord> joins;  // With many heaps, only the newer records keep these.
+  Blame blame;
+  double pause_share = 0;  // Of the runtime's life so far.
 
   int heaps = 0;
+  int workers = 0;       // That were asked to take part.
+  double imbalance = 0;  // Of allocation: 0 if the heaps took the same, 1 if one took everything.
   HeapSizes before, after;
   std::size_t allocated_bytes = 0;  // Since the collection before.
   std::size_t survived_bytes = 0;   // Of the generations that were collected.
@@ -90,8 +112,20 @@ struct CollectionRecord {
   std::size_t committed_bytes = 0;  // Afterwards, side tables included.
   std::size_t pinned_objects = 0;
   std::size_t dirty_cards = 0;
-  std::size_t gen0_budget = 0;  // For the next collection, over all heaps.
+  std::size_t finalizers_pending = 0;
+
+  // The memory that the heap may use, how much of it is taken, and the load from which memory counts as short.
+  std::size_t available_bytes = 0;
+  std::size_t load_bytes = 0;
+  std::size_t high_load_bytes = 0;
+
+  // What holds for the next collection.
+  int next_heaps = 0;
+  std::string_view heaps_reason;
+  std::size_t gen0_budget = 0;  // Over all heaps.
+  std::string_view gen0_reason;
   int tenuring_threshold = 0;
+  bool provisional = false;
 };
 
 struct Statistics {
@@ -99,8 +133,9 @@ struct Statistics {
   std::chrono::nanoseconds total_pause{};
   std::chrono::nanoseconds longest_pause{};
   std::uint64_t allocated_bytes = 0;
+  std::size_t heap_bytes = 0;  // In objects, dead ones included.
   std::size_t committed_bytes = 0;
-  std::size_t hard_limit = 0;  // Zero if there is none.
+  std::size_t hard_limit = 0;  // In force: as set, or as a container leaves it. Zero if there is none.
   int heaps = 0;
 };
 
@@ -109,5 +144,10 @@ HARROW_API Statistics statistics();
 
 // The records of the collections after the given index, oldest first. The latest 1,024 are kept.
 HARROW_API std::vector<CollectionRecord> collection_records(std::uint64_t after = 0);
+
+enum class CollectionKind : std::uint8_t { any, young, full_blocking };
+
+// The record of the last finished collection of a kind, however long ago.
+HARROW_API std::optional<CollectionRecord> last_collection(CollectionKind kind = CollectionKind::any);
 
 }  // namespace harrow

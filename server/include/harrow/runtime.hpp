@@ -50,8 +50,9 @@ namespace detail {
 
 HARROW_API void enter_mutator();
 HARROW_API void leave_mutator() noexcept;
-HARROW_API void enter_blocking(const void* frame_end) noexcept;
-HARROW_API void leave_blocking() noexcept;
+// Gives the depth of Mutators to come back to.
+HARROW_API int enter_blocking(const void* frame_end) noexcept;
+HARROW_API void leave_blocking(int depth) noexcept;
 
 }  // namespace detail
 
@@ -71,11 +72,14 @@ class Mutator {
 class Blocking {
  public:
   // Inline, so that the frame that goes on running is the one that gets copied.
-  HARROW_INLINE Blocking() noexcept { detail::enter_blocking(__builtin_dwarf_cfa()); }
-  ~Blocking() { detail::leave_blocking(); }
+  HARROW_INLINE Blocking() noexcept : depth_(detail::enter_blocking(__builtin_dwarf_cfa())) {}
+  ~Blocking() { detail::leave_blocking(depth_); }
 
   Blocking(const Blocking&) = delete;
   Blocking& operator=(const Blocking&) = delete;
+
+ private:
+  int depth_;
 };
 
 // Lets a waiting collection begin. Allocation does this too.

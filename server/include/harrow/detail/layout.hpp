@@ -31,6 +31,7 @@ struct Layout {
   std::span<const std::uint32_t> element_slots = {};
   void (*finalize)(void*) = nullptr;
   void (*destroy)(void*) = nullptr;
+  bool drained_by_host = false;  // Dead objects wait for the host to take them, and not for the finalizer thread.
 };
 
 // Gives the header for objects of that layout. It holds for the life of the process.
@@ -40,6 +41,9 @@ HARROW_API std::uint64_t define_type(const Layout& layout);
 // Zero until the type is learnt.
 template <class T>
 inline std::atomic<std::uint64_t> header_of{0};
+// For the objects that are made before that: the same size, and no slots.
+template <class T>
+inline std::atomic<std::uint64_t> unlearnt_header_of{0};
 
 constexpr std::size_t cell_bytes(std::size_t object_bytes) noexcept {
   return harrow_detail_header_bytes + ((object_bytes + 7) & ~std::size_t{7});

@@ -1,0 +1,197 @@
+// A pause: the sequence of the phases.
+#include <utility>
+
+#include "core/phases/large.hpp"
+#include "core/phases/sweep.hpp"
+#include "core/refs/weak.hpp"
+#include "server/collector/collector.hpp"
+
+namespace harrow::server {
+namespace {
+
+using core::Force;
+
+template <class Phase>
+void timed(join::Nanos& total, Phase phase) noexcept {
+  const join::Nanos start = join::now();
+  phase();
+  total += join::now() - start;
+}
+
+}  // namespace
+
+bool Collector::pause(Request request, std::optional<Need> need) noexcept {
+  core::Core& core = *core_;
+  if (forked_) revive_after_fork();
+  no_gc_.interrupt(request.trigger == Trigger::induced ? NoGcEnd::collection_induced : NoGcEnd::allocation_exceeded);
+  const join::Nanos throttled = machine_.throttled_time();
+  const int heaps_before = core.heap_count.load();
+  join::take_rescues();
+
+  join::Nanos start = join::now();
+  const core::Suspension suspension = host_.stop_world();
+  core.preempted_threads = suspension.preempted;
+  const join::Nanos suspend = join::now() - start;
+  const std::size_t unused = core::retire_contexts(core) + refunded_.exchange(0);
+  Allocated allocated = allocated_since_collection(core);
+  allocated.small = policy::less_or_zero(allocated.small, unused);
+
+  policy::Condemned condemned = tuner_.condemn(request, allocated);
+  if (lost_stores_) condemned = {2, "the first collection after a fork"};
+  const std::size_t gen2_regions = core.sizes.regions(2);
+  draft_count_ = 0;
+  collect_once(request, condemned, start, allocated);
+  drafts_[0].record.phases.suspend = suspend;
+
+  const auto follow = policy::full_must_follow(
+      condemned, policy::less_or_zero(core.sizes.regions(2), gen2_regions) * core::region_bytes);
+  bool room = !need || has_room(*need);
+  if (follow.value || (!room && request.trigger != Trigger::out_of_space)) {
+    request = {.trigger = room ? Trigger::pm_full_gc : Trigger::out_of_space, .generation = 2, .compact = true};
+    condemned = {2, room ? follow.reason : "the collection before left no room for the allocation"};
+    start = began_ + drafts_[0].record.start + drafts_[0].record.pause;
+    collect_once(request, condemned, start, {});
+    room = !need || has_room(*need);
+  }
+  if (condemned.generation == 2 && tuner_.gives_up()) room = false;
+
+  pauses_.fetch_add(1);
+  CollectionRecord& last = drafts_[draft_count_ - 1].record;
+  last.pause = join::now() - began_ - last.start;
+  host_.restart_world();
+
+  const std::vector<CollectionRecord> records = finish_records(suspension, throttled);
+  const policy::Decision<int> heaps = tuner_.heaps();
+  if (condemned.generation == 2) full_notice_.end();
+  full_notice_.update(tuner_.approach());
+  if (full_notice_.is_requested()) full_notice_.check(0);
+  set_external_threshold();
+  turn_.unlock();
+
+  host_.after_collection();
+  for (const CollectionRecord& record : records) log_.write(record);
+  log_heap_count(heaps_before, heaps);
+  if (request.aggressive || config_.forced(Force::trim)) give_back(0, true);
+  return room;
+}
+
+void Collector::collect_once(const Request& request, const policy::Condemned& condemned, join::Nanos start,
+                             Allocated allocated) noexcept {
+  core::Core& core = *core_;
+  Draft& draft = drafts_[draft_count_++];
+  CollectionRecord& record = draft.record;
+  core.begin_collection(tuner_.workers(condemned.generation, allocated));
+  core.sizes.large += allocated.large;
+
+  record = {};
+  for (const auto& count : collections_) record.index += count.load();
+  ++record.index;
+  record.generation = condemned.generation;
+  record.trigger = request.trigger;
+  record.generation_reason = condemned.reason;
+  record.start = start - began_;
+  record.heaps = core.gang.seats();
+  record.workers = core.gang.workers();
+  record.before = heap_sizes(allocated.small);
+  for (int heap = 0; heap < record.heaps; ++heap)
+    spent_by_heap_[heap] = core.heaps[heap].spent(false) + core.heaps[heap].spent(true);
+  record.imbalance = policy::imbalance(std::span(spent_by_heap_).first(record.heaps));
+  collections_[record.generation].fetch_add(1);
+  if (record.generation == 2 && request.trigger != Trigger::induced) full_notice_.approach();
+
+  Tuner::Outcome outcome{.start = start,
+                         .workers = record.workers,
+                         .threads = std::max(allocating_threads_.exchange(0), 1),
+                         .allocated = allocated,
+                         .before = core.sizes,
+                         .tally = {}};
+  if (!std::exchange(lost_stores_, false)) verify("before", record);
+  bool thorough = false;
+  if (record.generation == 2) thorough = collect_full(request, record);
+  else collect_young(record);
+  host_.end_collection(record.generation);
+  outcome.tally = core.total();
+  verify("after", record);
+  core.gang.end();
+
+  for (std::size_t join = 0; join < core.gang.joins().size(); ++join) {
+    if (core.gang.joins()[join].name == "verify") continue;
+    for (int seat = 0; seat < record.heaps; ++seat) outcome.work += core.gang.time(join, seat).work;
+  }
+  outcome.pause = join::now() - start - record.phases.verify;
+  if (record.generation == 2) tuner_.after_full(request, thorough, outcome);
+  else tuner_.after_young(record.generation, outcome);
+  external_ =
+      policy::external_after_collection(external_, record.generation, external_added_.load(), external_removed_.load());
+  describe_outcome(draft, outcome);
+  apply_heap_count();
+  record.pause = join::now() - start;
+}
+
+void Collector::collect_young(CollectionRecord& record) noexcept {
+  core::Core& core = *core_;
+  core::Phases& phases = *core.phases;
+  const core::YoungPlan plan = tuner_.young_plan(record.generation);
+  record.compacted = !plan.in_place;
+  record.compaction_reason =
+      plan.in_place ? "nearly all of gen0 survives, so it is promoted where it stands" : "survivors are copied";
+  timed(record.phases.roots, [&] {
+    core::condemn_young(core, plan);
+    phases.gather_roots();
+  });
+  timed(record.phases.copy, [&] { phases.trace_roots(); });
+  timed(record.phases.weak, [&] {
+    core::process_weak_references(core);
+    core::update_handles(core, [&](core::Address reference) { return phases.survivor(reference); });
+  });
+  timed(record.phases.sweep, [&] { core::sweep_young(core); });
+}
+
+// Gives whether no collection could have freed more.
+bool Collector::collect_full(const Request& request, CollectionRecord& record) noexcept {
+  core::Core& core = *core_;
+  core::Phases& phases = *core.phases;
+  timed(record.phases.roots, [&] {
+    core::condemn_all(core);
+    phases.gather_roots();
+  });
+  timed(record.phases.mark, [&] { phases.trace_roots(); });
+  timed(record.phases.weak, [&] { core::process_weak_references(core); });
+
+  policy::Compaction compaction;
+  core::Planned planned;
+  timed(record.phases.plan, [&] {
+    compaction = tuner_.compaction(request, core::survey(core), compact_large_.exchange(false));
+    // A program that asks for a collection expects what survives it to be old.
+    const bool demote = request.trigger != Trigger::induced && request.trigger != Trigger::idle;
+    planned = core::plan(
+        core, {.dense_share = compaction.dense_share, .tight = compaction.thorough && demote, .demote = demote});
+  });
+  record.compacted = compaction.compact;
+  record.compaction_reason = compaction.reason;
+
+  if (compaction.compact_large) timed(record.phases.compact, [&] { core::slide_large_objects(core); });
+  if (planned.needs_relocation || !core.moved_large.empty()) {
+    timed(record.phases.relocate, [&] { phases.relocate(); });
+    timed(record.phases.compact, [&] { phases.compact(); });
+  } else {
+    timed(record.phases.weak, [&] { core::update_handles(core, [](core::Address reference) { return reference; }); });
+  }
+  timed(record.phases.sweep, [&] { core::sweep_all(core); });
+  return compaction.thorough;
+}
+
+void Collector::verify(const char* when, CollectionRecord& record) noexcept {
+  if (config_.verify) timed(record.phases.verify, [&] { core_->phases->verify(when); });
+}
+
+// With the world stopped.
+void Collector::apply_heap_count() noexcept {
+  if (tuner_.heaps().value != core_->heap_count.load()) {
+    core_->set_heap_count(tuner_.heaps().value);
+    machine_.choose_home_heaps(*core_);
+  }
+  tuner_.set_budgets();
+}
+
+}  // namespace harrow::server
