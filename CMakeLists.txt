@@ -46,10 +46,6 @@ endif()
 function(harrow_objects name)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-  if(NOT sources) # CMake refuses a library with no sources.
-    set(sources ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
-    file(CONFIGURE OUTPUT ${sources} CONTENT "")
-  endif()
   add_library(${name} OBJECT ${sources})
   target_link_libraries(${name} PRIVATE harrow_internal)
   set_target_properties(${name} PROPERTIES

@@ -1,0 +1,186 @@
+#include "server/native/allocate.hpp"
+
+#include <cstdio>
+#include <cstring>
+
+#include "harrow/array.hpp"
+#include "server/native/host.hpp"
+#include "server/native/model.hpp"
+
+namespace harrow {
+namespace native {
+namespace {
+
+using detail::Placement;
+
+constexpr std::size_t header_bytes = harrow_detail_header_bytes;
+
+// An array of words that pads a chunk in front of an aligned object, so that the chunk can still be walked.
+constexpr Header filler = filler_type * sizeof(Type);
+
+void* write_cell(Address cell, Header header, std::size_t length) noexcept {
+  *core::at<Header>(cell) = header;
+  *core::at<std::size_t>(cell + header_bytes) = length;
+  return core::at<void>(cell + header_bytes);
+}
+
+// Gives where a cell must go, at `from` or after a filler, for its object to be aligned.
+Address pad(Address from, std::size_t alignment) noexcept {
+  if ((from + header_bytes) % alignment == 0) return from;
+  const Address cell = core::round_up(from + Model::min_cell_bytes + header_bytes, alignment) - header_bytes;
+  write_cell(from, filler, (cell - from - Model::min_cell_bytes) / core::word_bytes);
+  return cell;
+}
+
+// Zero if there is no memory.
+Address small_cell(Thread& thread, std::size_t bytes, Placement placement, std::size_t alignment) noexcept {
+  server::Collector& collector = Host::current_if_any()->collector();
+  const bool movable = placement == Placement::movable;
+  const core::Space space = movable ? core::Space::movable : core::Space::immovable;
+  harrow_detail_context& context = movable ? harrow_abi1_thread.movable : harrow_abi1_thread.immovable;
+  const std::size_t padded = alignment > core::word_bytes ? bytes + alignment + core::word_bytes : bytes;
+
+  if (padded > context.limit - context.cursor) {
+    if (padded >= server::Collector::alone_bytes) {
+      const Span chunk = collector.allocate_alone(thread.allocator, space, padded);
+      if (chunk.empty()) return 0;
+      thread.allocated += bytes;
+      return pad(chunk.begin, alignment);
+    }
+    const std::size_t unused = context.limit - context.cursor;
+    thread.allocated -= unused;
+    context = {};
+    const Span chunk = collector.refill(thread.allocator, space, padded, unused);
+    if (chunk.empty()) return 0;
+    thread.allocated += chunk.bytes();
+    context = {chunk.begin, chunk.end};
+  }
+  const Address cell = pad(context.cursor, alignment);
+  thread.allocated -= cell - context.cursor;
+  context.cursor = cell + bytes;
+  return cell;
+}
+
+}  // namespace
+
+void* try_allocate(Thread& thread, Header header, std::size_t bytes, std::size_t length, Placement placement,
+                   std::size_t alignment) noexcept {
+  Host& host = *Host::current_if_any();
+  server::Collector& collector = host.collector();
+  if (placement == Placement::immovable && host.finalizer().is_behind()) {
+    host.blocking([&] { host.finalizer().await(std::chrono::milliseconds(1)); });
+  }
+  const Unpreemptible guard(thread);
+  // Allocation is a safepoint even for a thread with precise roots.
+  harrow_detail_poll();
+  Address cell = 0;
+  if (bytes < collector.config().loh_threshold) {
+    cell = small_cell(thread, bytes, placement, alignment);
+  } else {
+    cell =
+        collector.allocate_large(thread.allocator, bytes, alignment - header_bytes, placement == Placement::immovable);
+    if (cell) thread.allocated += bytes;
+  }
+  return cell ? write_cell(cell, header, length) : nullptr;
+}
+
+bool try_track(Thread& thread, void* object) noexcept {
+  const TypeDetails& type = *type_of(core::load_relaxed(header_of(object))).details;
+  core::HandleTable& handles = handle_table();
+  const Unpreemptible guard(thread);
+  core::Handle* finalizable = nullptr;
+  if (type.finalize || type.drained_by_host) {
+    finalizable = handles.create(core::HandleKind::finalizable, core::address_of(object));
+    if (!finalizable) return false;
+  }
+  if (!type.destroy || handles.create(core::HandleKind::destructible, core::address_of(object))) return true;
+  if (finalizable) handles.destroy(finalizable);
+  return false;
+}
+
+OutOfMemory out_of_memory(std::size_t bytes) noexcept {
+  const server::Collector::Failure failure = Host::current_if_any()->collector().failure(bytes);
+  return {failure.details, failure.limit_source.data()};
+}
+
+}  // namespace native
+
+using native::Thread;
+
+OutOfMemory::OutOfMemory(const Details& details, const char* limit_source) noexcept : details_(details) {
+  std::snprintf(
+      message_.data(), message_.size(),
+      "harrow: out of memory for %zu bytes; the limit is %zu bytes (%s), with %zu live, %zu fragmented and %zu pinned",
+      details.requested_bytes, details.limit_bytes, limit_source, details.live_bytes, details.fragmented_bytes,
+      details.pinned_bytes);
+}
+
+const char* OutOfMemory::what() const noexcept { return message_.data(); }
+
+void* detail::allocate_slowly(std::uint64_t header, std::size_t bytes, std::size_t length, Placement placement,
+                              std::size_t alignment) {
+  void* object = native::try_allocate(Thread::running_for("allocating"), header, bytes, length, placement,
+                                      std::max(alignment, core::word_bytes));
+  if (!object) throw native::out_of_memory(bytes);
+  return object;
+}
+
+void detail::track(void* object) {
+  if (native::try_track(*Thread::current(), object)) return;
+  if (const auto destroy = native::type_of(native::header_of(object)).details->destroy) destroy(object);
+  throw native::out_of_memory(sizeof(core::HandleBlock));
+}
+
+void* detail::begin_first(std::atomic<std::uint64_t>& unlearnt, std::string_view name, std::size_t object_bytes,
+                          Placement placement, std::size_t alignment) {
+  if (!unlearnt.load()) unlearnt.store(define_type({.name = name, .fixed_bytes = object_bytes}));
+  void* object = allocate_slowly(unlearnt.load(), cell_bytes(object_bytes), 0, placement, alignment);
+  bool added = false;
+  {
+    const native::Unpreemptible guard(*Thread::current());
+    added = native::Host::current_if_any()->add_unlearnt(
+        {core::address_of(object), core::address_of(object) + object_bytes});
+  }
+  if (!added) throw native::out_of_memory(object_bytes);
+  return object;
+}
+
+void detail::end_first(void* object, std::uint64_t header) noexcept {
+  // Stores that a collection has seen while the object had no slots have lost their cards.
+  struct Barrier {
+    static void strong(core::Slot slot) noexcept {
+      harrow_detail_barrier(core::at<void>(slot), *core::at<void*>(slot));
+    }
+    static void weak(core::Slot slot) noexcept { strong(slot); }
+  } barrier;
+
+  const native::Unpreemptible guard(Thread::running_for("ending a constructor"));
+  native::Host::current_if_any()->remove_unlearnt(core::address_of(object));
+  if (!header) return;
+  core::Header& word = native::header_of(object);
+  __atomic_fetch_xor(&word, (core::load_relaxed(word) & native::type_bits) ^ header, __ATOMIC_SEQ_CST);
+  native::Model::visit(core::address_of(&word), header, barrier);
+}
+
+void detail::copy_references(void* to, const void* from, std::size_t count) noexcept {
+  Thread& thread = Thread::running_for("copying references");
+  auto* target = static_cast<void**>(to);
+  const auto* source = static_cast<void* const*>(from);
+  const bool upwards = core::address_of(to) - core::address_of(from) >= count * sizeof(void*);
+  // In short stretches, each whole with its cards, so that a collection neither waits long nor sees half of one.
+  constexpr std::size_t stretch = 512;
+  for (std::size_t done = 0; done < count; done += stretch) {
+    const std::size_t length = std::min(stretch, count - done);
+    const std::size_t first = upwards ? done : count - done - length;
+    const native::Unpreemptible guard(thread);
+    for (std::size_t step = 0; step < length; ++step) {
+      const std::size_t index = first + (upwards ? step : length - 1 - step);
+      core::store_relaxed(target[index], core::load_relaxed(source[index]));  // Relaxed: as in Ref.
+    }
+    if (native::Host::current_if_any()->collector().core().arena.generation(core::address_of(to)) == 0) continue;
+    for (std::size_t index = first; index < first + length; ++index)
+      harrow_detail_barrier(target + index, core::load_relaxed(target[index]));
+  }
+}
+
+}  // namespace harrow

@@ -1,0 +1,146 @@
+// The library's side of harrow/control.hpp and harrow/record.hpp.
+#include "harrow/control.hpp"
+
+#include <stdexcept>
+
+#include "server/native/allocate.hpp"
+#include "server/native/host.hpp"
+#include "server/native/model.hpp"
+
+namespace harrow {
+namespace {
+
+using native::Host;
+using native::Thread;
+
+server::Collector& collector() { return Host::current().collector(); }
+
+// Runs what may wait, out of the way of collections.
+template <class Wait>
+auto at_rest(Wait wait) {
+  decltype(wait()) result{};
+  Host::current().blocking([&] { result = wait(); });
+  return result;
+}
+
+// Each thread has a sequence of its own, from a start that no other has.
+std::uint32_t next_hash() noexcept {
+  static std::atomic<std::uint64_t> threads{0};
+  thread_local std::uint64_t state = threads.fetch_add(1) << 40;
+  std::uint64_t mixed = ++state * 0x9e3779b97f4a7c15;
+  mixed = (mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93;
+  return std::max<std::uint32_t>(mixed >> 32, 1);
+}
+
+}  // namespace
+
+void collect() { collect(2, CollectionMode::compacting); }
+
+void collect(int generation, CollectionMode mode) {
+  if (generation < 0 || generation > 2) throw std::invalid_argument("harrow: a generation is 0, 1 or 2");
+  collector().collect(generation, mode);
+}
+
+void compact_large_objects_once() { collector().compact_large_objects_once(); }
+
+int generation_of(const void* object) {
+  if (!object) throw std::invalid_argument("harrow: null is in no generation");
+  Thread::running_for("asking for a generation");
+  const core::Tables& tables = collector().core().arena;
+  return tables.contains(core::address_of(object)) ? tables.generation(core::address_of(object)) : frozen_generation;
+}
+
+std::uint32_t identity_hash(const void* object) noexcept {
+  if (!object) return 0;
+  core::Header& word = native::header_of(object);
+  // Relaxed: the hash orders nothing, and is set once.
+  for (core::Header header = core::load_relaxed(word); true;) {
+    if (const auto hash = static_cast<std::uint32_t>(header >> native::hash_shift)) return hash;
+    const core::Header hashed = header | core::Header{next_hash()} << native::hash_shift;
+    if (__atomic_compare_exchange_n(&word, &header, hashed, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) header = hashed;
+  }
+}
+
+void suppress_finalizer(const void* object) noexcept {
+  if (object) __atomic_fetch_or(&native::header_of(object), native::suppressed_bit, __ATOMIC_SEQ_CST);
+}
+
+void reregister_finalizer(const void* object) {
+  if (!object || native::take_suppression(object) || generation_of(object) == frozen_generation) return;
+  const native::TypeDetails& type = *native::type_of(core::load_relaxed(native::header_of(object))).details;
+  if (!type.finalize && !type.drained_by_host) return;
+  {
+    const native::Unpreemptible guard(*Thread::current());
+    if (native::handle_table().create(core::HandleKind::finalizable, core::address_of(object))) return;
+  }
+  throw native::out_of_memory(sizeof(core::HandleBlock));
+}
+
+void wait_for_pending_finalizers() {
+  at_rest([] { return Host::current().finalizer().await(); });
+}
+
+void add_memory_pressure(std::size_t bytes) { collector().add_external(bytes); }
+
+// A destructor may call this as the runtime ends.
+void remove_memory_pressure(std::size_t bytes) noexcept {
+  if (Host* host = Host::current_if_any()) host->collector().remove_external(bytes);
+}
+
+std::uint64_t thread_allocated_bytes() noexcept {
+  Thread* thread = Thread::current();
+  if (!thread) return 0;
+  const bool rests = !harrow_abi1_thread.running;
+  if (rests) thread->resume();
+  std::uint64_t bytes = 0;
+  {
+    const native::Unpreemptible guard(*thread);
+    bytes = thread->allocated;
+    for (const auto& context : {harrow_abi1_thread.movable, harrow_abi1_thread.immovable})
+      bytes -= context.limit - context.cursor;
+  }
+  if (rests) thread->rest(thread->blocked_pointer);
+  return bytes;
+}
+
+NoGcStart start_no_gc_region(const NoGcBudget& budget) {
+  if (budget.total_bytes == 0 || budget.large_bytes > budget.total_bytes) {
+    throw std::invalid_argument("harrow: a no-GC region needs a total above zero, and no less than its large part");
+  }
+  return collector().start_no_gc_region(budget);
+}
+
+NoGcEnd end_no_gc_region() { return collector().end_no_gc_region(); }
+
+void request_full_collection_notice(int gen2_percent, int large_percent) {
+  if (std::min(gen2_percent, large_percent) < 1 || std::max(gen2_percent, large_percent) > 99) {
+    throw std::invalid_argument("harrow: the thresholds for notice of a full collection are from 1 to 99");
+  }
+  collector().full_notice().request(gen2_percent, large_percent);
+}
+
+void cancel_full_collection_notice() { collector().full_notice().cancel(); }
+
+Notice wait_for_full_collection_approach(std::optional<std::chrono::nanoseconds> timeout) {
+  return at_rest([&] { return collector().full_notice().await_approach(timeout); });
+}
+
+Notice wait_for_full_collection_end(std::optional<std::chrono::nanoseconds> timeout) {
+  return at_rest([&] { return collector().full_notice().await_end(timeout); });
+}
+
+void set_log_handler(std::function<void(LogLevel, std::string_view)> handler) {
+  server::Log::set_handler(std::move(handler));
+}
+
+Statistics statistics() { return collector().statistics(); }
+
+std::vector<CollectionRecord> collection_records(std::uint64_t after) {
+  return at_rest([&] { return collector().history().after(after); });
+}
+
+std::optional<CollectionRecord> last_collection(CollectionKind kind) {
+  return at_rest([&] { return collector().history().last(kind); });
+}
+
+}  // namespace harrow

@@ -1,0 +1,112 @@
+#include "server/native/finalizer.hpp"
+
+#include <thread>
+
+#include "harrow/runtime.hpp"
+#include "server/native/model.hpp"
+#include "server/native/world.hpp"
+
+namespace harrow::native {
+namespace {
+
+// A finalizer that waited for finalizers would wait for itself.
+thread_local bool finalizing = false;
+
+// An exception ends the process, as one from any destructor does.
+void run(core::Ready why, void* object) noexcept {
+  const TypeDetails& type = *type_of(core::load_relaxed(header_of(object))).details;
+  finalizing = true;
+  if (why == core::Ready::destructor) type.destroy(object);
+  else if (!take_suppression(object)) type.finalize(object);
+  finalizing = false;
+  keep_alive(object);
+}
+
+}  // namespace
+
+bool Finalizer::start() {
+  thread_ = join::Thread::start(
+      "harrow-final", [this] { serve(); }, false);
+  has_thread_.store(thread_ != nullptr);
+  return thread_ != nullptr;
+}
+
+void Finalizer::stop() noexcept {
+  ending_.store(true);
+  notices_.fetch_add(1);
+  join::wake(notices_);
+  thread_.reset();
+}
+
+void Finalizer::forget_thread() noexcept {
+  if (finalizing || !has_thread_.exchange(false)) return;
+  thread_->forget();
+  for (std::size_t list = 0; list < lists.size(); ++list) finished_[list].store(started_[list].load());
+  restart_.store(true);
+}
+
+void Finalizer::notify() noexcept try {
+  if (ready_.size() == 0) return;
+  if (restart_.exchange(false)) start();
+  notices_.fetch_add(1);
+  join::wake(notices_);
+} catch (const std::bad_alloc&) {
+  restart_.store(true);
+}
+
+bool Finalizer::run_batch() {
+  constexpr std::uint64_t batch = 256;  // Few enough that waiters hear soon.
+  std::array<std::uint64_t, lists.size()> counts{};
+  {
+    const Mutator mutator;
+    for (std::size_t list = 0; list < lists.size(); ++list) {
+      for (; counts[list] < batch; ++counts[list]) {
+        Address reference = 0;
+        {
+          const Unpreemptible guard(*Thread::current());
+          reference = ready_.take(lists[list]);
+          started_[list].fetch_add(reference != 0);
+        }
+        if (!reference) break;
+        run(lists[list], core::at<void>(reference));
+      }
+    }
+  }
+  // Only now, so that a waiter's next collection does not find these objects on this stack.
+  for (std::size_t list = 0; list < lists.size(); ++list) finished_[list].fetch_add(counts[list]);
+  batches_.fetch_add(1);
+  join::wake(batches_);
+  return counts[0] + counts[1] != 0;
+}
+
+void Finalizer::serve() {
+  // Finalizers are the host's code, and may need preempting like any other.
+  World::instance().unblock_signal();
+  record_.store(&Thread::enrolled());
+  for (std::uint32_t seen = notices_.load(); !ending_.load(); seen = notices_.load()) {
+    if (ready_.size() == 0 || !run_batch()) join::sleep_on(notices_, seen);
+  }
+}
+
+bool Finalizer::await(std::optional<join::Nanos> patience) {
+  if (finalizing) return false;
+  const std::array queued{ready_.added(lists[0]), ready_.added(lists[1])};
+  const auto progress = [&] { return started_[0].load() + started_[1].load(); };
+  const std::uint64_t before = finished_[0].load() + finished_[1].load();
+  notify();
+  for (std::uint32_t seen = batches_.load(); finished_[0].load() < queued[0] || finished_[1].load() < queued[1];
+       seen = batches_.load()) {
+    const std::uint64_t done = progress();
+    if (has_thread_.load()) join::sleep_on(batches_, seen, patience.value_or(join::Nanos{}));
+    else if (!run_batch()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (patience && progress() == done && (!has_thread_.load() || batches_.load() == seen)) break;
+  }
+  return finished_[0].load() + finished_[1].load() != before;
+}
+
+std::uint64_t Finalizer::unfinished() const noexcept {
+  const std::uint64_t finished = finished_[0].load() + finished_[1].load();
+  return ready_.added(lists[0]) + ready_.added(lists[1]) - finished;
+}
+
+}  // namespace harrow::native

@@ -1,0 +1,88 @@
+// The native host's answers to the collector.
+#include "server/native/host.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <stdexcept>
+
+#include "server/native/model.hpp"
+#include "server/native/world.hpp"
+
+namespace harrow::native {
+
+core::HandleTable& handle_table() noexcept {
+  static core::HandleTable table;
+  static_assert(std::is_trivially_destructible_v<core::HandleTable>);
+  return table;
+}
+
+Host& Host::current() {
+  Host* host = current_if_any();
+  if (!host) throw std::logic_error("harrow: there is no Runtime");
+  return *host;
+}
+
+bool Host::add_unlearnt(Span object) noexcept {
+  const std::lock_guard guard(unlearnt_lock_);
+  return unlearnt_.try_push(object);
+}
+
+void Host::remove_unlearnt(Address object) noexcept {
+  const std::lock_guard guard(unlearnt_lock_);
+  // From the back, since constructors nest.
+  Span* entry = unlearnt_.end() - 1;
+  while (entry->begin != object) --entry;
+  *entry = unlearnt_.back();
+  unlearnt_.pop();
+}
+
+void Host::blocking(core::FunctionRef<void()> wait) {
+  if (harrow_abi1_thread.running) Thread::current()->blocking(wait);
+  else wait();
+}
+
+core::Suspension Host::stop_world() noexcept {
+  return World::instance().stop(collector_.log(), !collector_.config().forced(core::Force::preempt));
+}
+
+void Host::restart_world() noexcept { World::instance().restart(); }
+
+std::size_t Host::retire_contexts(core::FunctionRef<void(Span)> reserve) noexcept {
+  std::size_t unused = World::instance().take_abandoned_bytes();
+  World::instance().each_thread([&](Thread& thread) {
+    if (!thread.preempted) {
+      unused += take_contexts(thread);
+      return;
+    }
+    for (const harrow_detail_context& context : {thread.inline_state->movable, thread.inline_state->immovable}) {
+      reserve({context.cursor, context.limit});
+    }
+  });
+  return unused;
+}
+
+void Host::begin_collection(int /*generation*/) noexcept {
+  stacks_.prepare();
+  unlearnt_scanned_.store(false);
+}
+
+void Host::scan_roots(int /*seat*/, core::RootVisitor& visitor) noexcept {
+  stacks_.scan(visitor);
+  if (unlearnt_scanned_.exchange(true)) return;
+  for (const Span object : unlearnt_) {
+    visitor.pin(object.begin);
+    visitor.ambiguous(object);
+  }
+}
+
+std::optional<core::Ready> Host::classify_finalizable(Address reference) noexcept {
+  const void* object = core::at<void>(reference);
+  if (take_suppression(object)) return std::nullopt;
+  return type_of(core::load_relaxed(header_of(object))).details->drained_by_host ? core::Ready::drained_by_host
+                                                                                 : core::Ready::finalizer;
+}
+
+// The caller may hold a lock that a finalizer wants, so it cannot wait for ever.
+bool Host::await_finalizers() { return finalizer_.await(std::chrono::milliseconds(100)); }
+
+}  // namespace harrow::native

@@ -1,0 +1,64 @@
+// The native host: what the collector asks of C and C++ programs. A Runtime owns one.
+#pragma once
+
+#include <atomic>
+
+#include "server/collector/collector.hpp"
+#include "server/native/finalizer.hpp"
+#include "server/native/stacks.hpp"
+
+namespace harrow::native {
+
+core::Model describe_model() noexcept;
+
+// Lasts as long as the process, so that a handle can outlive its runtime.
+core::HandleTable& handle_table() noexcept;
+
+class Host final : public core::Host {
+ public:
+  // Throws std::logic_error, as does a second runtime.
+  static Host& current();
+  static Host* current_if_any() noexcept { return current_host.load(); }
+
+  // These two make and end the current host. Ending leaves it running if a thread is still inside a Mutator.
+  static void begin(const Settings& settings);
+  static void end() noexcept;
+
+  [[nodiscard]] server::Collector& collector() noexcept { return collector_; }
+  [[nodiscard]] Stacks& stacks() noexcept { return stacks_; }
+  [[nodiscard]] Finalizer& finalizer() noexcept { return finalizer_; }
+
+  // Objects whose layout is not known yet. For a thread that is unpreemptible.
+  [[nodiscard]] bool add_unlearnt(core::Span object) noexcept;
+  void remove_unlearnt(core::Address object) noexcept;
+
+  void blocking(core::FunctionRef<void()> wait) override;
+  core::Suspension stop_world() noexcept override;
+  void restart_world() noexcept override;
+  std::size_t retire_contexts(core::FunctionRef<void(core::Span)> reserve) noexcept override;
+  void begin_collection(int generation) noexcept override;
+  void scan_roots(int seat, core::RootVisitor& visitor) noexcept override;
+  std::optional<core::Ready> classify_finalizable(core::Address reference) noexcept override;
+  void after_collection() noexcept override { finalizer_.notify(); }
+  bool await_finalizers() override;
+
+ private:
+  explicit Host(const server::Resolved& settings);
+  ~Host() = default;
+
+  bool is_in_use() noexcept;
+  void run_outstanding_destructors() noexcept;
+  static void follow_forks();
+
+  static inline std::atomic<Host*> current_host{nullptr};
+
+  server::Collector collector_;
+  Stacks stacks_;
+  Finalizer finalizer_;
+
+  join::Lock unlearnt_lock_;
+  join::Buffer<core::Span> unlearnt_;  // Under that lock, or with the world stopped.
+  std::atomic<bool> unlearnt_scanned_{false};
+};
+
+}  // namespace harrow::native

@@ -1,0 +1,170 @@
+// Native objects: one 8-byte header, then the object itself, which is what references point at.
+//
+//   bits 63..32 identity hash, or zero | 31..6 where its type is | 2 finalizer suppressed | 1..0 the core's
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/host.hpp"
+#include "harrow/detail/layout.hpp"
+
+namespace harrow::native {
+
+using core::Address;
+using core::Header;
+using core::Span;
+
+inline constexpr Header suppressed_bit = 4;
+inline constexpr Header type_bits = 0xffffffc0;
+inline constexpr int hash_shift = 32;
+
+// What tracing seldom needs. Slots are as detail::Layout gives them, sorted.
+struct TypeDetails {
+  std::string name;
+  std::vector<std::uint32_t> fixed_slots;
+  std::vector<std::uint32_t> element_slots;
+  void (*finalize)(void*) = nullptr;
+  void (*destroy)(void*) = nullptr;
+  bool drained_by_host = false;
+};
+
+// Constant once its header has been given out.
+struct alignas(64) Type {
+  enum class Shape : std::uint8_t { leaf, masked, reference_array, general };
+
+  std::uint32_t fixed_bytes;  // The header included.
+  std::uint32_t element_bytes;
+  std::uint64_t mask;  // For `masked`: which of the object's first 64 words are plain strong slots.
+  Shape shape;
+  const TypeDetails* details;
+};
+
+inline constexpr std::size_t filler_type = 1;
+void define_filler();
+
+// Entry 0 is unused, since no header is zero. Types last as long as the process.
+extern __attribute__((visibility("hidden"))) std::array<Type, 1 << 18> types;
+
+inline const Type& type_of(Header header) noexcept {
+  return *core::at<Type>(core::address_of(types.data()) + (header & type_bits));
+}
+inline Header& header_of(const void* object) noexcept {
+  return *core::at<Header>(core::address_of(object) - sizeof(Header));
+}
+
+// Gives whether the object's finalizer was suppressed, which this undoes.
+inline bool take_suppression(const void* object) noexcept {
+  return __atomic_fetch_and(&header_of(object), ~suppressed_bit, __ATOMIC_SEQ_CST) & suppressed_bit;
+}
+
+// A tagged slot holds a reference if (word & test_mask) == test_value. Fixed while a runtime lives.
+struct Tagging {
+  Address test_mask = 0;
+  Address test_value = 0;
+  Address address_mask = ~Address{0};
+};
+extern __attribute__((visibility("hidden"))) Tagging tagging;
+
+struct Model {
+  static constexpr std::size_t prefix_bytes = harrow_detail_header_bytes;
+  static constexpr std::size_t header_offset = 0;
+  static constexpr std::size_t min_cell_bytes = 16;
+  static constexpr core::BarrierGeometry barrier{.card_shift = harrow_detail_card_shift,
+                                                 .summary_shift = harrow_detail_summary_shift,
+                                                 .watch_shift = harrow_detail_watch_shift};
+
+  [[gnu::always_inline]] static std::size_t cell_bytes(Address cell, Header header) noexcept {
+    const Type& type = type_of(header);
+    if (type.element_bytes == 0) return type.fixed_bytes;
+    return core::round_up(type.fixed_bytes + length(cell) * type.element_bytes, core::word_bytes);
+  }
+
+  static bool has_references(Header header) noexcept { return type_of(header).shape != Type::Shape::leaf; }
+
+  // Backwards, so that the first field comes off the work stack first.
+  template <class Visitor>
+  [[gnu::always_inline]] static void visit(Address cell, Header header, Visitor& visitor) noexcept {
+    const Type& type = type_of(header);
+    if (type.shape == Type::Shape::masked) [[likely]] {
+      for (std::uint64_t rest = type.mask; rest;) {
+        const int word = 63 - std::countl_zero(rest);
+        rest ^= std::uint64_t{1} << word;
+        visitor.strong(cell + prefix_bytes + word * core::word_bytes);
+      }
+    } else if (type.shape != Type::Shape::leaf) {
+      visit_general(cell, type, {cell, ~Address{0}}, visitor);
+    }
+  }
+
+  template <class Visitor>
+  [[gnu::always_inline]] static void visit(Address cell, Header header, Span range, Visitor& visitor) noexcept {
+    const Type& type = type_of(header);
+    if (type.shape == Type::Shape::masked) [[likely]] {
+      for (std::uint64_t rest = type.mask; rest; rest &= rest - 1) {
+        const Address slot = cell + prefix_bytes + std::countr_zero(rest) * core::word_bytes;
+        if (range.contains(slot)) visitor.strong(slot);
+      }
+    } else if (type.shape != Type::Shape::leaf) {
+      visit_general(cell, type, range, visitor);
+    }
+  }
+
+  [[gnu::always_inline]] static Address load(core::Slot slot) noexcept {
+    if (!(slot & detail::tagged_slot)) [[likely]]
+      return core::load_relaxed(*core::at<Address>(slot));
+    const Address word = core::load_relaxed(*core::at<Address>(core::address_of_slot(slot)));
+    return (word & tagging.test_mask) == tagging.test_value ? word & tagging.address_mask : 0;
+  }
+
+  [[gnu::always_inline]] static void store(core::Slot slot, Address reference) noexcept {
+    Address& word = *core::at<Address>(core::address_of_slot(slot));
+    if (slot & detail::tagged_slot) [[unlikely]]
+      reference |= core::load_relaxed(word) & ~tagging.address_mask;
+    core::store_relaxed(word, reference);
+  }
+
+  static Address untag(Address word) noexcept { return word & tagging.address_mask; }
+
+  static bool is_valid(Header header) noexcept {
+    return (header & type_bits) < sizeof(types) && type_of(header).details;
+  }
+  static std::string_view type_name(Header header) noexcept { return type_of(header).details->name; }
+
+ private:
+  static std::size_t length(Address cell) noexcept { return *core::at<std::size_t>(cell + prefix_bytes); }
+
+  template <class Visitor>
+  static void visit_part(Address part, const std::vector<std::uint32_t>& slots, Span range, Visitor& visitor) noexcept {
+    auto next = slots.begin();
+    if (part < range.begin) next = std::lower_bound(next, slots.end(), range.begin - part);
+    for (; next != slots.end() && part + *next < range.end; ++next) {
+      if (*next & detail::weak_slot) visitor.weak(part + *next - detail::weak_slot);
+      else visitor.strong(part + *next);
+    }
+  }
+
+  template <class Visitor>
+  [[gnu::noinline]] static void visit_general(Address cell, const Type& type, Span range, Visitor& visitor) noexcept {
+    const Address first = cell + type.fixed_bytes;
+    const Address last = type.element_bytes ? std::min(first + length(cell) * type.element_bytes, range.end) : first;
+    if (type.shape == Type::Shape::reference_array) {
+      for (Address slot = std::max(first, range.begin); slot < last; slot += core::word_bytes) visitor.strong(slot);
+      return;
+    }
+    if (range.begin < first) visit_part(cell + prefix_bytes, type.details->fixed_slots, range, visitor);
+    if (type.details->element_slots.empty()) return;
+    const std::size_t skipped = range.begin > first ? (range.begin - first) / type.element_bytes : 0;
+    for (Address element = first + skipped * type.element_bytes; element < last; element += type.element_bytes) {
+      visit_part(element, type.details->element_slots, range, visitor);
+    }
+  }
+};
+
+static_assert(harrow_detail_region_shift == core::region_shift);
+
+}  // namespace harrow::native

@@ -1,0 +1,190 @@
+// The life of a runtime: its beginning, its end, and a fork in between.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+
+#include "server/native/host.hpp"
+#include "server/native/model.hpp"
+#include "server/native/world.hpp"
+
+namespace harrow {
+namespace native {
+namespace {
+
+// Says that the process has a runtime. A plugin may have its own copy of the library and so of every variable, but all
+// copies see the same named mapping.
+class Claim {
+ public:
+  Claim() {
+    if (claimed.exchange(true)) throw second_runtime();
+    if (const int file = memfd_create(name, MFD_CLOEXEC); file >= 0) {
+      mapping_ = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, file, 0);
+      close(file);
+    }
+    int claims = 0;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);)
+      claims += line.find(std::string("/memfd:") + name) != std::string::npos;
+    if (claims <= 1) return;
+    release();
+    throw second_runtime();
+  }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+  ~Claim() { release(); }
+
+ private:
+  static constexpr const char* name = "harrow-runtime";
+  static inline std::atomic<bool> claimed{false};
+
+  static std::logic_error second_runtime() { return std::logic_error("harrow: this process has a Runtime already"); }
+
+  void release() noexcept {
+    if (mapping_ != MAP_FAILED) munmap(mapping_, 1);
+    claimed.store(false);
+  }
+
+  void* mapping_ = MAP_FAILED;
+};
+
+Claim* claim = nullptr;  // The runtime's owner's.
+
+// The host that a fork found, for the thread that forks.
+thread_local Host* forking = nullptr;
+thread_local int depth_at_fork = 0;
+
+}  // namespace
+
+Host::Host(const server::Resolved& settings)
+    : collector_(settings, describe_model(), *this, handle_table()), finalizer_(collector_.core().ready) {}
+
+void Host::begin(const Settings& settings) {
+  auto new_claim = std::make_unique<Claim>();
+  const server::Resolved resolved =
+      server::resolve(settings, server::process_environment(), affinity::Limits().read().memory_limit);
+  define_filler();
+  follow_forks();
+  World::instance().install_signal(resolved.config.preempt_signal, server::Log(resolved.config.log));
+  Host* host = nullptr;
+  try {
+    host = new Host(resolved);
+    if (resolved.config.forced(core::Force::thread_refused) || !host->finalizer_.start()) {
+      host->collector_.log().write(
+          LogLevel::warn, "the finalizer thread could not be started; finalizers run when they are waited for");
+    }
+    host->collector_.start_housekeeping();
+  } catch (...) {
+    delete host;
+    World::instance().remove_signal();
+    throw;
+  }
+
+  claim = new_claim.release();
+  host->collector_.with_world_stopped([&] {
+    const core::Tables& tables = host->collector_.core().arena;
+    harrow_detail_heap& heap = harrow_abi1_heap;
+    heap.base = tables.base;
+    heap.bytes = tables.bytes;
+    heap.generations = tables.generations;
+    heap.cards = tables.cards;
+    heap.summaries = tables.summaries;
+    current_host.store(host);
+  });
+}
+
+// With the world stopped.
+bool Host::is_in_use() noexcept {
+  bool in_use = false;
+  World::instance().each_thread(
+      [&](const Thread& thread) { in_use |= thread.at.pointer != 0 && !finalizer_.is_own(thread); });
+  return in_use;
+}
+
+// Finalizers that have not been queued never run, since their objects may still be in use by a destructor.
+void Host::run_outstanding_destructors() noexcept {
+  core::Core& core = collector_.core();
+  for (std::size_t queued = 1; queued != 0;) {
+    finalizer_.await();
+    collector_.with_world_stopped([&] {
+      core::ReadyLists lists;
+      core.handles.each(core::HandleKind::finalizable, [&](core::Handle& handle, Address) {
+        if (!core::ReadyList::is_queued(handle)) core.handles.destroy(&handle);
+      });
+      core.handles.each(core::HandleKind::destructible, [&](core::Handle& handle, Address) {
+        if (!core::ReadyList::is_queued(handle)) lists[static_cast<int>(core::Ready::destructor)].push(handle);
+      });
+      queued = core.ready.add(lists) + finalizer_.unfinished();
+    });
+  }
+}
+
+void Host::end() noexcept {
+  Host* host = current_if_any();
+  server::Collector& collector = host->collector_;
+  bool in_use = false;
+  collector.with_world_stopped([&] { in_use = host->is_in_use(); });
+  if (!in_use) {
+    host->run_outstanding_destructors();
+    collector.stop_housekeeping();
+    collector.with_world_stopped([&] {
+      in_use = host->is_in_use();
+      if (in_use) return;
+      World::instance().each_thread([](Thread& thread) {
+        take_contexts(thread);
+        thread.allocator = {};
+      });
+      World::instance().take_abandoned_bytes();
+      handle_table().clear();
+      harrow_abi1_heap.bytes = 0;
+      current_host.store(nullptr);
+    });
+  }
+  // As when a thread calls exit: the process is about to end, and must not crash on the way.
+  if (in_use) {
+    return collector.log().write(LogLevel::warn,
+                                 "the Runtime ended while a thread was inside a Mutator, so its heap stays as it is");
+  }
+  delete host;
+  World::instance().remove_signal();
+  delete std::exchange(claim, nullptr);
+}
+
+// The child gets a heap that no thread was changing, but for the inline paths.
+void Host::follow_forks() {
+  const auto before = [] {
+    forking = current_if_any();
+    if (!forking) return;
+    depth_at_fork = detail::enter_blocking(__builtin_dwarf_cfa());
+    forking->collector_.before_fork();
+    forking->stop_world();
+    World::instance().release_preempted();
+  };
+  static constexpr auto after = [](bool in_child) {
+    if (!forking) return;
+    if (in_child) {
+      World::instance().forget_other_threads();
+      forking->finalizer_.forget_thread();
+    }
+    forking->restart_world();
+    forking->collector_.after_fork(in_child);
+    detail::leave_blocking(depth_at_fork);
+  };
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    if (pthread_atfork(
+            before, [] { after(false); }, [] { after(true); }) != 0)
+      throw std::bad_alloc();
+  });
+}
+
+}  // namespace native
+
+Runtime::Runtime() : Runtime(Settings{}) {}
+Runtime::Runtime(const Settings& settings) { native::Host::begin(settings); }
+Runtime::~Runtime() { native::Host::end(); }
+
+}  // namespace harrow

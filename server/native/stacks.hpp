@@ -1,0 +1,48 @@
+// Scanning stacks: those of the threads, and those of fibers.
+#pragma once
+
+#include <atomic>
+#include <map>
+
+#include "server/native/thread.hpp"
+
+namespace harrow::native {
+
+// Running threads change it while unpreemptible, under its lock, so a collection can read it without.
+class Stacks {
+ public:
+  struct Fiber {
+    core::Span memory;
+    Suspended at;               // Where switch_stack left it. Otherwise all of it is scanned, unless a thread is on it.
+    bool hosts_thread = false;  // In the collection under way.
+  };
+
+  // These open a Mutator.
+  void add(core::Span memory);
+  void remove(core::Address lowest) noexcept;
+  // For a running thread. Null if the address is on no fiber's stack.
+  Fiber* find(Thread& thread, core::Address address) noexcept;
+
+  // With the world stopped: the leader prepares, and then any workers scan.
+  void prepare() noexcept;
+  void scan(core::RootVisitor& visitor) noexcept;
+
+ private:
+  using Map = std::map<core::Address, Fiber>;
+
+  // Exactly one of the two is set.
+  struct Item {
+    Thread* thread;
+    Fiber* fiber;
+  };
+
+  Fiber* find_unlocked(core::Address address) noexcept;
+  void scan_thread(const Thread& thread, core::RootVisitor& visitor) noexcept;
+
+  join::Lock lock_;
+  Map fibers_;
+  join::Buffer<Item> items_;
+  std::atomic<std::size_t> next_item_{0};
+};
+
+}  // namespace harrow::native

@@ -1,0 +1,90 @@
+// The table of types.
+#include <atomic>
+#include <memory>
+#include <stdexcept>
+
+#include "server/native/model.hpp"
+
+namespace harrow {
+namespace native {
+
+std::array<Type, 1 << 18> types;
+Tagging tagging;
+
+void define_filler() {
+  Type& type = types[filler_type];
+  if (type.details) return;
+  type = {.fixed_bytes = Model::min_cell_bytes,
+          .element_bytes = core::word_bytes,
+          .mask = 0,
+          .shape = Type::Shape::leaf,
+          .details = new TypeDetails{.name = "padding", .fixed_slots = {}, .element_slots = {}}};
+}
+
+}  // namespace native
+
+namespace {
+
+using native::Type;
+
+constexpr std::uint32_t kind_bits = detail::tagged_slot | detail::weak_slot;
+
+std::vector<std::uint32_t> checked_slots(std::span<const std::uint32_t> given, std::size_t first, std::size_t bytes,
+                                         std::string_view type) {
+  std::vector<std::uint32_t> slots(given.begin(), given.end());
+  std::sort(slots.begin(), slots.end());
+  slots.erase(std::unique(slots.begin(), slots.end()), slots.end());
+  for (const std::uint32_t slot : slots) {
+    const std::size_t offset = slot & ~kind_bits;
+    if (offset % core::word_bytes != 0 || offset < first || offset + core::word_bytes > bytes) {
+      throw std::invalid_argument("harrow: " + std::string(type) +
+                                  " traces a field that is misaligned or not inside it");
+    }
+    first = offset + core::word_bytes;
+  }
+  return slots;
+}
+
+void choose_shape(Type& type, const native::TypeDetails& details) {
+  const auto fits_mask = [](std::uint32_t slot) { return !(slot & kind_bits) && slot < 64 * core::word_bytes; };
+  type.shape = Type::Shape::general;
+  if (details.element_slots.empty() && std::all_of(details.fixed_slots.begin(), details.fixed_slots.end(), fits_mask)) {
+    for (const std::uint32_t slot : details.fixed_slots) type.mask |= std::uint64_t{1} << (slot / core::word_bytes);
+    type.shape = type.mask ? Type::Shape::masked : Type::Shape::leaf;
+  } else if (details.fixed_slots.empty() && type.element_bytes == core::word_bytes && details.element_slots[0] == 0) {
+    type.shape = Type::Shape::reference_array;
+  }
+}
+
+}  // namespace
+
+std::uint64_t detail::define_type(const Layout& layout) {
+  const bool has_elements = layout.element_bytes != 0;
+  const bool misaligned =
+      !layout.element_slots.empty() && (layout.fixed_bytes | layout.element_bytes) % core::word_bytes != 0;
+  if (layout.fixed_bytes >= max_fixed_bytes || layout.element_bytes >= max_fixed_bytes || misaligned ||
+      layout.fixed_bytes < (has_elements ? sizeof(std::size_t) : 1)) {
+    throw std::invalid_argument("harrow: " + std::string(layout.name) +
+                                " has a size that no collected object can have");
+  }
+  auto details = std::make_unique<native::TypeDetails>(native::TypeDetails{
+      .name = std::string(layout.name),
+      .fixed_slots =
+          checked_slots(layout.fixed_slots, has_elements ? sizeof(std::size_t) : 0, layout.fixed_bytes, layout.name),
+      .element_slots = checked_slots(layout.element_slots, 0, layout.element_bytes, layout.name),
+      .finalize = layout.finalize,
+      .destroy = layout.destroy,
+      .drained_by_host = layout.drained_by_host});
+
+  static std::atomic<std::size_t> count{native::filler_type + 1};
+  const std::size_t index = count.fetch_add(1);
+  if (index >= native::types.size()) throw std::length_error("harrow: a process can have at most 262,142 types");
+  Type& type = native::types[index];
+  type.fixed_bytes = has_elements ? harrow_detail_header_bytes + layout.fixed_bytes : cell_bytes(layout.fixed_bytes);
+  type.element_bytes = layout.element_bytes;
+  choose_shape(type, *details);
+  type.details = details.release();
+  return index * sizeof(Type);
+}
+
+}  // namespace harrow

@@ -1,0 +1,260 @@
+#include "server/native/world.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+#include <string>
+
+namespace harrow::native {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Longer than a thread that allocates takes to reach its next refill.
+constexpr join::Nanos grace_time = 100us;
+// A signal is ignored by a thread that is just then in a slow path, or on its alternate stack.
+constexpr join::Nanos resend_time = 500us;
+
+void set_stopping(int stopping) noexcept { __atomic_store_n(&harrow_abi1_heap.stopping, stopping, __ATOMIC_SEQ_CST); }
+
+struct sigaction action_of(int signal) noexcept {
+  struct sigaction action {};
+  sigaction(signal, nullptr, &action);
+  return action;
+}
+
+bool is_free(int signal) noexcept { return action_of(signal).sa_handler == SIG_DFL; }
+
+}  // namespace
+
+std::size_t take_contexts(Thread& thread) noexcept {
+  std::size_t unused = 0;
+  for (harrow_detail_context* context : {&thread.inline_state->movable, &thread.inline_state->immovable}) {
+    unused += context->limit - context->cursor;
+    *context = {};
+  }
+  thread.allocated -= unused;
+  return unused;
+}
+
+// Never destroyed, since threads and collections may outlive main.
+World& World::instance() noexcept {
+  static union Lasting {
+    constexpr Lasting() : world() {}
+    ~Lasting() {}  // NOLINT(modernize-use-equals-default)
+    World world;
+  } lasting;
+  return lasting.world;
+}
+
+void World::add(Thread& thread) noexcept {
+  const std::lock_guard guard(lock_);
+  thread.next = std::exchange(first_, &thread);
+  if (thread.next) thread.next->previous = &thread;
+}
+
+void World::remove(Thread& thread) noexcept {
+  const std::lock_guard guard(lock_);
+  abandoned_bytes_ += take_contexts(thread);
+  (thread.previous ? thread.previous->next : first_) = thread.next;
+  if (thread.next) thread.next->previous = thread.previous;
+}
+
+bool World::owns_signal() const noexcept {
+  return signal_.load() != 0 && action_of(signal_.load()).sa_sigaction == on_signal;
+}
+
+void World::install_signal(std::optional<int> wanted, const server::Log& log) {
+  // SIGURG first, because debuggers pass it on silently, and it is ignored by default.
+  int signal = wanted.value_or(SIGURG);
+  for (int next = SIGRTMAX - 2; !wanted && !is_free(signal) && next >= SIGRTMIN; --next) signal = next;
+  if (signal != 0 && !is_free(signal)) {
+    if (wanted) {
+      throw SettingsError("HARROW_PREEMPT_SIGNAL is signal " + std::to_string(signal) +
+                          ", which this program already handles or ignores; choose another, auto or off");
+    }
+    log.write(LogLevel::warn, "no signal is free, so threads that do not reach a safepoint hold collections up");
+    signal = 0;
+  }
+  signal_.store(signal);
+  if (signal == 0) return;
+  struct sigaction action {};
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  sigfillset(&action.sa_mask);  // A handler of the host's could touch the heap.
+  sigaction(signal, &action, nullptr);
+}
+
+void World::remove_signal() noexcept {
+  if (owns_signal()) {
+    // Ignoring it discards any that is pending on a thread that has it blocked.
+    for (const auto handler : {SIG_IGN, SIG_DFL}) std::signal(signal_.load(), handler);
+  }
+  signal_.store(0);
+}
+
+void World::unblock_signal() const noexcept {
+  sigset_t signals;
+  sigemptyset(&signals);
+  if (signal_.load() != 0) sigaddset(&signals, signal_.load());
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+}
+
+void World::on_signal(int /*signal*/, siginfo_t* /*info*/, void* /*context*/) noexcept {
+  Thread* thread = Thread::current();
+  if (!thread) return;
+  thread->signal.store(Thread::no_signal);
+  if (!harrow_abi1_thread.running || thread->unpreemptible.load() != 0 || thread->precise_roots || !is_stopping())
+    return;
+  const int host_errno = errno;
+  // From an alternate stack there is no telling where the thread's own stack ends.
+  stack_t alternate{};
+  sigaltstack(nullptr, &alternate);
+  if (!(alternate.ss_flags & SS_ONSTACK)) {
+    // Not through `blocking`: the signal may have come while the thread was changing what that saves.
+    __builtin_unwind_init();  // For ThreadSanitizer, which calls handlers later, as functions.
+    const Suspended before = thread->at;
+    thread->preempted = true;
+    thread->rest(below_caller());
+    thread->resume();
+    thread->preempted = false;
+    thread->at = before;
+  }
+  errno = host_errno;
+}
+
+void World::send_signal(Thread& thread) const noexcept {
+  Thread::Signal expected = Thread::no_signal;
+  if (!thread.signal.compare_exchange_strong(expected, Thread::signal_coming)) return;
+  // Looked at again, so that a thread that has just entered Blocking either is seen or waits for the signal.
+  const bool sent = thread.state.load() == Thread::running && pthread_kill(thread.handle, signal_.load()) == 0;
+  expected = Thread::signal_coming;
+  thread.signal.compare_exchange_strong(expected, sent ? Thread::signal_sent : Thread::no_signal);
+}
+
+void World::complain(const Thread& thread, join::Nanos waited, const server::Log& log) const noexcept {
+  std::array<char, 64> path{};
+  std::array<char, 32> name{};
+  std::snprintf(path.data(), path.size(), "/proc/self/task/%d/comm", thread.watched->thread());
+  if (const int file = open(path.data(), O_RDONLY | O_CLOEXEC); file >= 0) {
+    [[maybe_unused]] const auto length = read(file, name.data(), name.size() - 1);
+    close(file);
+  }
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char letter) { return letter < ' '; }, '\0');
+  const char* cause = signal_.load() == 0 ? "preemption is off"
+                      : !owns_signal()    ? "the program has replaced the handler of the preemption signal"
+                      : thread.signal.load() != Thread::no_signal ? "it has the preemption signal blocked"
+                                                                  : "it reports precise roots, or is on a signal stack";
+  log.warn_in_pause("a collection has waited %lld ms for thread %d (%s) to reach a safepoint; %s",
+                    static_cast<long long>(waited / 1ms), thread.watched->thread(), name.data(), cause);
+}
+
+core::Suspension World::stop(const server::Log& log, bool grace) noexcept {
+  lock_.lock();
+  const join::Nanos start = join::now();
+  set_stopping(1);
+
+  core::Suspension suspension;
+  late_.clear();
+  each_thread([&](Thread& thread) {
+    if (thread.state.load() == Thread::running) late_.push(&thread);
+  });
+  // Those before `waiting` have yet to stop.
+  std::size_t waiting = late_.size();
+  const auto all_stopped = [&] {
+    for (std::size_t index = 0; index < waiting;) {
+      if (late_[index]->state.load() == Thread::running) ++index;
+      else std::swap(late_[index], late_[--waiting]);
+    }
+    return waiting == 0;
+  };
+
+  if (!join::spin_until(all_stopped, grace ? 20us : 0us)) {
+    const std::size_t exposed = waiting;
+    for (std::size_t index = 0; index < exposed; ++index) late_[index]->watched->expose(join::Watched::stopping);
+    stopper_sleeps_.store(true);
+    join::Nanos signal_at = start + (grace ? grace_time : 0us);
+    join::Nanos complain_at = start + 1s;
+    for (std::uint32_t seen = stops_.load(); !all_stopped(); seen = stops_.load()) {
+      const join::Nanos time = join::now();
+      if (time >= signal_at) {
+        if (owns_signal()) std::for_each_n(late_.begin(), waiting, [&](Thread* thread) { send_signal(*thread); });
+        signal_at = time + resend_time;
+      }
+      if (time >= complain_at) {
+        std::for_each_n(late_.begin(), waiting, [&](Thread* thread) { complain(*thread, time - start, log); });
+        complain_at = time + 4 * (time - start);
+      }
+      if (time < start + grace_time) join::sleep_on(stops_, seen, start + grace_time - time);
+      else join::sleep_watching(stops_, seen, start);
+    }
+    stopper_sleeps_.store(false);
+    for (std::size_t index = 0; index < exposed; ++index) late_[index]->watched->go_home(join::Watched::stopping);
+    suspension.late_thread = late_[0]->watched->thread();
+    suspension.late_by = join::now() - start;
+  }
+
+  each_thread([&](const Thread& thread) {
+    suspension.threads += thread.at.pointer != 0;
+    suspension.preempted += thread.preempted;
+  });
+  return suspension;
+}
+
+void World::note_stop() noexcept {
+  if (!stopper_sleeps_.load()) return;
+  stops_.fetch_add(1);
+  join::wake(stops_);
+}
+
+void World::await_restart(Thread& thread) noexcept {
+  const join::Nanos since = join::now();
+  do {
+    thread.state.store(Thread::waiting);
+    note_stop();
+    for (std::uint32_t seen = restarts_.load(); is_stopping(); seen = restarts_.load()) {
+      if (thread.state.load() == Thread::running) return;
+      join::sleep_as_bystander(restarts_, seen, since);
+    }
+    // The restart came before this thread was waiting, or has handed it `running`.
+    if (thread.state.exchange(Thread::running) == Thread::running) return;
+  } while (is_stopping());
+}
+
+void World::release_preempted() noexcept {
+  each_thread([&](Thread& thread) {
+    if (!thread.preempted) return;
+    // It is on its way to waiting, where it may be for a moment `running`, but only until it sees the stop.
+    for (std::uint32_t state = Thread::waiting; !thread.state.compare_exchange_strong(state, Thread::running);) {
+      state = Thread::waiting;
+      sched_yield();
+    }
+  });
+  restarts_.fetch_add(1);
+  join::wake(restarts_);
+}
+
+void World::restart() noexcept {
+  each_thread([](Thread& thread) {
+    std::uint32_t state = Thread::waiting;
+    if (thread.state.load() == state) thread.state.compare_exchange_strong(state, Thread::running);
+  });
+  set_stopping(0);
+  restarts_.fetch_add(1);
+  join::wake(restarts_);
+  lock_.unlock();
+}
+
+void World::forget_other_threads() noexcept {
+  first_ = Thread::current();
+  if (first_) first_->next = first_->previous = nullptr;
+}
+
+}  // namespace harrow::native

@@ -1,0 +1,72 @@
+// All the threads that have used the heap, and stopping them. It lasts as long as the process.
+//
+// A thread that rests needs no stopping. One that runs stops itself at its next slow path or safepoint. After a short
+// grace the rest get a signal, and stop in its handler, below the frame in which the kernel saved their registers.
+#pragma once
+
+#include <atomic>
+#include <csignal>
+#include <optional>
+
+#include "server/events/log.hpp"
+#include "server/native/thread.hpp"
+
+namespace harrow::native {
+
+class World {
+ public:
+  static World& instance() noexcept;
+  static bool is_stopping() noexcept { return __atomic_load_n(&harrow_abi1_heap.stopping, __ATOMIC_SEQ_CST) != 0; }
+
+  // A thread calls these for itself, at rest. They wait for a pause to end.
+  void add(Thread& thread) noexcept;
+  void remove(Thread& thread) noexcept;
+
+  // For the thread that owns the runtime. Empty picks a signal that has no handler, and 0 is none.
+  // Throws SettingsError if the one that was asked for has a handler.
+  void install_signal(std::optional<int> wanted, const server::Log& log);
+  void remove_signal() noexcept;
+  // For the calling thread.
+  void unblock_signal() const noexcept;
+
+  // For whoever has the turn, at rest.
+  core::Suspension stop(const server::Log& log, bool grace) noexcept;
+  void restart() noexcept;
+  // Lets the preempted threads go on, as far as their next slow path. They may hold locks that fork needs.
+  void release_preempted() noexcept;
+  // In the child of a fork, before restart.
+  void forget_other_threads() noexcept;
+
+  // These need the world stopped.
+  template <class Visit>
+  void each_thread(Visit visit) const {
+    for (Thread* thread = first_; thread; thread = thread->next) visit(*thread);
+  }
+  // What the contexts of threads that have ended since the last call had left.
+  std::size_t take_abandoned_bytes() noexcept { return std::exchange(abandoned_bytes_, 0); }
+
+  // A thread's side.
+  void note_stop() noexcept;
+  void await_restart(Thread& thread) noexcept;
+
+ private:
+  static void on_signal(int signal, siginfo_t* info, void* context) noexcept;
+  [[nodiscard]] bool owns_signal() const noexcept;
+  void send_signal(Thread& thread) const noexcept;
+  void complain(const Thread& thread, join::Nanos waited, const server::Log& log) const noexcept;
+
+  join::Lock lock_;  // Protects the next three. The stopper holds it until it restarts the world.
+  Thread* first_ = nullptr;
+  std::size_t abandoned_bytes_ = 0;
+  join::Buffer<Thread*> late_;
+
+  std::atomic<int> signal_{0};
+  join::Word stops_{0};  // The stopper sleeps on this.
+  std::atomic<bool> stopper_sleeps_{false};
+  join::Word restarts_{0};  // Stopped threads sleep on this.
+};
+
+// Takes a thread's contexts away, and gives the bytes that they had left.
+std::size_t take_contexts(Thread& thread) noexcept;
+
+}  // namespace harrow::native
