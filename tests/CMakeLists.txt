@@ -17,4 +17,5 @@ catch_discover_tests(harrow-tests PROPERTIES TIMEOUT 300)
 
 if(HARROW_BUILD_TOOLS)
   add_subdirectory(programs)
+  add_subdirectory(stress)
 endif()

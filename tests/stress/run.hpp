@@ -1,0 +1,18 @@
+// The life of one runtime: rounds of random steps, with an audit after each.
+#pragma once
+
+#include <cstdint>
+
+namespace harrow::stress {
+
+struct Options {
+  std::uint64_t seed = 0;
+  double seconds = 10;
+  int threads = 4;
+  bool preempt = false;
+};
+
+// Takes its settings from the environment, and prints a line of totals. Throws what starting a Runtime throws.
+void run(const Options& options);
+
+}  // namespace harrow::stress
