@@ -1,6 +1,7 @@
 // The system calls behind thread.hpp. hwloc's binding calls allocate, so they are not used.
 #include "affinity/thread.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -8,7 +9,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <charconv>
+#include <string_view>
 
 namespace harrow::affinity {
 
@@ -24,6 +28,21 @@ std::optional<CpuSet> get_affinity(pid_t thread) noexcept {
   CpuSet cpus;
   if (::syscall(SYS_sched_getaffinity, thread, CpuSet::mask_bytes, cpus.mask()) < 0) return std::nullopt;
   return cpus;
+}
+
+// By raw calls, since the C library's are cancellation points, and this may run in a signal handler.
+bool is_asleep(pid_t thread) noexcept {
+  std::array<char, 64> text{"/proc/self/task/"};
+  char* const number = text.data() + std::string_view(text.data()).size();
+  std::ranges::copy(std::string_view("/stat"), std::to_chars(number, number + 16, thread).ptr);
+  const long file = ::syscall(SYS_openat, AT_FDCWD, text.data(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  const long length = ::syscall(SYS_read, file, text.data(), text.size());
+  ::syscall(SYS_close, file);
+  // The line begins "number (name) state", and the name may hold brackets itself.
+  const std::string_view line(text.data(), std::max(length, 0L));
+  const std::size_t name_end = line.rfind(')');
+  return name_end != std::string_view::npos && name_end + 2 < line.size() && line[name_end + 2] != 'R';
 }
 
 void set_thread_name(const char* name) noexcept { ::prctl(PR_SET_NAME, name); }

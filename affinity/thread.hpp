@@ -21,6 +21,9 @@ int current_cpu() noexcept;
 int set_affinity(pid_t thread, const CpuSet& cpus) noexcept;
 std::optional<CpuSet> get_affinity(pid_t thread) noexcept;
 
+// Whether a thread of this process waits for something other than a CPU. False if /proc does not say.
+bool is_asleep(pid_t thread) noexcept;
+
 // Names the calling thread. The kernel keeps the first 15 bytes.
 void set_thread_name(const char* name) noexcept;
 

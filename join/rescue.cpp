@@ -1,12 +1,14 @@
 #include "join/rescue.hpp"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
+#include <utility>
 
 #include "affinity/thread.hpp"
+#include "join/wait.hpp"
 
 namespace harrow::join {
 namespace {
@@ -42,8 +44,11 @@ Watched& Watched::current() {
   static const pthread_key_t key = [] {
     pthread_key_t made{};
     pthread_key_create(&made, [](void* entry) {
-      own_entry = nullptr;
-      static_cast<Watched*>(entry)->taken_.store(false);
+      if (own_entry->kept_) {
+        pthread_setspecific(key, entry);  // Asks for another call, after the other keys' destructors.
+      } else {
+        std::exchange(own_entry, nullptr)->taken_.store(false);
+      }
     });
     return made;
   }();
@@ -76,7 +81,8 @@ void Watched::go_home(Why why) noexcept {
   std::uint32_t state = state_.fetch_and(~why) & ~why;
   while (state != away || !state_.compare_exchange_strong(state, moving)) {
     if (state == 0 || (state & exposed)) return;
-    sched_yield();
+    // Not by yielding: a real-time thread would never let the mover finish.
+    sleep_on(state_, state, 50us);
     state = state_.load();
   }
   // Any other mask is one that the host has set meanwhile.
@@ -92,7 +98,7 @@ void Watched::look(Nanos time) noexcept {
   if (cpu_time_.exchange(used->count()) != used->count() || since == Nanos{}) return still_since_.store(time.count());
   const Nanos starved_for = time - std::max(since, Nanos{due_.load()});
   if (starved_for < patience) return;
-  rescue(starved_for);
+  if (!affinity::is_asleep(thread())) rescue(starved_for);
   still_since_.store(time.count());
 }
 
@@ -102,7 +108,9 @@ void Watched::rescue(Nanos starved_for) noexcept {
 
   const int cpu = affinity::current_cpu();
   const auto before = affinity::get_affinity(thread());
-  if (before && affinity::set_affinity(thread(), {cpu}) == 0) {
+  // A move can take long, so the host may well have set a mask of its own by the end of it. That one stays.
+  if (before && affinity::set_affinity(thread(), {cpu}) == 0 &&
+      affinity::get_affinity(thread()) == affinity::CpuSet{cpu}) {
     if (!(state & away) || *before != lent_) home_ = *before;
     // The move is done. A wider mask lets the kernel take the thread back if its own CPU comes free.
     lent_ = home_;
@@ -125,11 +133,13 @@ void watch() noexcept {
   const Nanos time = now();
   Nanos::rep last = last_look.load();
   if (time - Nanos{last} < look_every || !last_look.compare_exchange_strong(last, time.count())) return;
+  const int host_errno = errno;
   for (Watched* entry = entries.load(); entry; entry = entry->next_) {
     if (entry == own_entry || !(entry->state_.load() & Watched::exposed)) continue;
     if (time - Nanos{last} > longest_gap) entry->still_since_.store(0);
     entry->look(time);
   }
+  errno = host_errno;
 }
 
 Rescues take_rescues() noexcept {
@@ -144,8 +154,10 @@ void rescue_always(bool always) noexcept { always_starved.store(always); }
 void forget_other_threads() noexcept {
   for (Watched* entry = entries.load(); entry; entry = entry->next_) {
     entry->state_.store(0);
+    entry->kept_ = entry->kept_ && entry == own_entry;
     entry->taken_.store(entry == own_entry);
   }
+  forget_bystanders();
   if (own_entry) own_entry->adopt();
 }
 

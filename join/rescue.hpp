@@ -1,8 +1,8 @@
 // Rescue: how a thread that others wait for gets a CPU back.
 //
 // A thread is *exposed* while a collection depends on it. Whoever waits has a CPU to spare, and looks at the exposed
-// threads now and then. One whose CPU time stands still is moved onto the waiter's CPU, and gets its own affinity
-// back when it goes home. Nothing here allocates, but for a thread's first call of current().
+// threads now and then. One that could run but whose CPU time stands still is moved onto the waiter's CPU, and gets
+// its own affinity back when it goes home. Nothing here allocates, but for a thread's first call of current().
 #pragma once
 
 #include <sys/types.h>
@@ -22,6 +22,9 @@ class Watched {
   static Watched& current();
   // Null until the thread has called current().
   static Watched* current_if_any() noexcept;
+
+  // The thread keeps its entry while others have a way to expose it, even if it has begun to exit.
+  void keep(bool kept) noexcept { kept_ = kept; }
 
   // The thread exposes itself while it works for a collection; the stopper exposes it until it has stopped.
   enum Why : std::uint32_t { working = 1, stopping = 2 };
@@ -47,6 +50,7 @@ class Watched {
 
   Watched* next_ = nullptr;  // Fixed once the entry is in the list.
   std::atomic<bool> taken_{true};
+  bool kept_ = false;  // The thread's own.
   std::atomic<pid_t> thread_{0};
   std::atomic<clockid_t> clock_{0};
   std::atomic<std::uint32_t> state_{0};
@@ -59,7 +63,7 @@ class Watched {
   affinity::CpuSet lent_;
 };
 
-// Rescues the exposed threads that starve. Any number of waiters may call it.
+// Rescues the exposed threads that starve. Any number of waiters may call it. It leaves errno alone.
 void watch() noexcept;
 
 struct Rescues {
@@ -75,7 +79,7 @@ Rescues take_rescues() noexcept;
 // For tests: every exposed thread counts as starved.
 void rescue_always(bool always) noexcept;
 
-// For the child of a fork, which has only the calling thread.
+// For the child of a fork, which has only the calling thread. That must have gone home before the fork.
 void forget_other_threads() noexcept;
 
 }  // namespace harrow::join

@@ -1,7 +1,5 @@
 #include "join/stealing.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cstring>
 #include <new>
@@ -82,12 +80,11 @@ bool Stealing::refill(Worker& worker) noexcept {
   bool stolen = false;
   while (!stolen && pending_.load() != 0) {
     changed_.await([&] { return offers_.load() != 0 || pending_.load() == 0; });
-    stolen = gang_.nearest_first(worker.seat, [&](int from) { return take(worker.seat, from); });
-    if (!stolen && offers_.load() != 0) {
-      // The offer that is counted may belong to a worker that lost its CPU halfway through making it.
-      watch();
-      sched_yield();
-    }
+    // An offer that is counted may belong to a worker that lost its CPU halfway through making it.
+    nap_until([&] {
+      stolen = gang_.nearest_first(worker.seat, [&](int from) { return take(worker.seat, from); });
+      return stolen || offers_.load() == 0;
+    });
   }
   worker.idle += now() - start;
   worker.steals += stolen;

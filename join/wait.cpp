@@ -14,6 +14,10 @@ namespace harrow::join {
 
 using namespace std::chrono_literals;
 
+namespace {
+std::atomic<int> bystanders{0};
+}  // namespace
+
 void sleep_on(const Word& word, std::uint32_t seen, Nanos timeout) noexcept {
   const int host_errno = errno;
   const timespec limit{.tv_sec = timeout / 1s, .tv_nsec = (timeout % 1s).count()};
@@ -30,13 +34,10 @@ void sleep_watching(const Word& word, std::uint32_t seen, Nanos since) noexcept 
   Watched* self = Watched::current_if_any();
   if (self) self->rest_until(time + timeout);
   sleep_on(word, seen, timeout);
-  const int host_errno = errno;
   if (word.load() == seen) watch();
-  errno = host_errno;
 }
 
 void sleep_as_bystander(const Word& word, std::uint32_t seen, Nanos since) noexcept {
-  static std::atomic<int> bystanders{0};
   // The others look now and then, in case those few have lost their CPUs too.
   if (bystanders.fetch_add(1) < 3) {
     sleep_watching(word, seen, since);
@@ -46,6 +47,10 @@ void sleep_as_bystander(const Word& word, std::uint32_t seen, Nanos since) noexc
   }
   bystanders.fetch_sub(1);
 }
+
+void forget_bystanders() noexcept { bystanders.store(0); }
+
+void nap() noexcept { sleep_watching(Word{0}, 0, now()); }
 
 void Lock::lock_slowly() noexcept {
   // Relaxed: a hint for when to try.

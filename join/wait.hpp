@@ -23,6 +23,13 @@ void sleep_watching(const Word& word, std::uint32_t seen, Nanos since) noexcept;
 // The same for a thread that only waits for a collection to end. There can be thousands, so only a few of them watch.
 void sleep_as_bystander(const Word& word, std::uint32_t seen, Nanos since) noexcept;
 
+// For the child of a fork.
+void forget_bystanders() noexcept;
+
+// For waiting out a few instructions of another thread, which has lost its CPU if they take long. Yielding would not
+// do: it gives nothing to a thread of lower priority.
+void nap() noexcept;
+
 // Gives whether `done` came true within about the time that sleeping and waking would take.
 template <class Done>
 bool spin_until(Done done, Nanos limit = std::chrono::microseconds(30)) noexcept {
@@ -32,6 +39,11 @@ bool spin_until(Done done, Nanos limit = std::chrono::microseconds(30)) noexcept
     if (done()) return true;
   }
   return false;
+}
+
+template <class Done>
+void nap_until(Done done) noexcept {
+  while (!spin_until(done)) nap();
 }
 
 // Wakes threads that wait for a condition. Ring it after making the condition true.

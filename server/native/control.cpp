@@ -38,6 +38,7 @@ void collect() { collect(2, CollectionMode::compacting); }
 
 void collect(int generation, CollectionMode mode) {
   if (generation < 0 || generation > 2) throw std::invalid_argument("harrow: a generation is 0, 1 or 2");
+  const Host::Visit visit;
   collector().collect(generation, mode);
 }
 

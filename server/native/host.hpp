@@ -20,6 +20,14 @@ class Host final : public core::Host {
   static Host& current();
   static Host* current_if_any() noexcept { return current_host.load(); }
 
+  // While one lives, the host that current() gives is not destroyed. For a long call that needs no Mutator.
+  struct Visit {
+    Visit() noexcept { visitors.fetch_add(1); }
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+    ~Visit() { visitors.fetch_sub(1); }
+  };
+
   // These two make and end the current host. Ending leaves it running if a thread is still inside a Mutator.
   static void begin(const Settings& settings);
   static void end() noexcept;
@@ -51,6 +59,7 @@ class Host final : public core::Host {
   static void follow_forks();
 
   static inline std::atomic<Host*> current_host{nullptr};
+  static inline std::atomic<int> visitors{0};
 
   server::Collector collector_;
   Stacks stacks_;

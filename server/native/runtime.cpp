@@ -131,7 +131,7 @@ void Host::end() noexcept {
     host->run_outstanding_destructors();
     collector.stop_housekeeping();
     collector.with_world_stopped([&] {
-      in_use = host->is_in_use();
+      in_use = host->is_in_use() || visitors.load() != 0;
       if (in_use) return;
       World::instance().each_thread([](Thread& thread) {
         take_contexts(thread);
@@ -146,8 +146,9 @@ void Host::end() noexcept {
   // As when a thread calls exit: the process is about to end, and must not crash on the way.
   if (in_use) {
     return collector.log().write(LogLevel::warn,
-                                 "the Runtime ended while a thread was inside a Mutator, so its heap stays as it is");
+                                 "the Runtime ended while a thread was using it, so its heap stays as it is");
   }
+  join::nap_until([] { return visitors.load() == 0; });
   delete host;
   World::instance().remove_signal();
   delete std::exchange(claim, nullptr);
@@ -162,12 +163,15 @@ void Host::follow_forks() {
     forking->collector_.before_fork();
     forking->stop_world();
     World::instance().release_preempted();
+    // Or the child could inherit the affinity of a rescue.
+    join::Watched::current().go_home();
   };
   static constexpr auto after = [](bool in_child) {
     if (!forking) return;
     if (in_child) {
       World::instance().forget_other_threads();
       forking->finalizer_.forget_thread();
+      visitors.store(0);
     }
     forking->restart_world();
     forking->collector_.after_fork(in_child);

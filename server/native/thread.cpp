@@ -45,6 +45,7 @@ void thread_ends(void* record) {
   const std::unique_ptr<Thread> thread(static_cast<Thread*>(record));
   if (thread->depth > 0) thread->rest(0);
   World::instance().remove(*thread);
+  thread->watched->keep(false);
   Thread::current_thread = nullptr;
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }
@@ -85,6 +86,7 @@ Thread& Thread::enrolled() {
   thread->watched = &join::Watched::current();
   thread->stack = stack_of_this_thread();
   if (pthread_setspecific(key, thread.get()) != 0) throw std::bad_alloc();
+  thread->watched->keep(true);
   World::instance().add(*thread);
   current_thread = thread.release();
   return *current_thread;
@@ -113,7 +115,7 @@ void Thread::rest(Address pointer) noexcept {
   if (!World::is_stopping() && signal.load() == no_signal) return;
   World::instance().note_stop();
   // A signal that is on its way must land here, and not in a system call of the host's. Any system call delivers it.
-  while (signal.load() == signal_coming) sched_yield();
+  join::nap_until([&] { return signal.load() != signal_coming; });
   if (signal.exchange(no_signal) == signal_sent) sched_yield();
 }
 

@@ -8,7 +8,6 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
-#include <mutex>
 #include <string>
 
 namespace harrow::native {
@@ -53,17 +52,32 @@ World& World::instance() noexcept {
   return lasting.world;
 }
 
+// The thread is exposed while it has the lock, which a stopper needs, but not while it waits for a pause to end.
+void World::edit_list(Thread& thread, core::FunctionRef<void()> edit) noexcept {
+  thread.watched->expose();
+  if (!lock_.try_lock()) {
+    thread.watched->go_home();
+    lock_.lock();
+    thread.watched->expose();
+  }
+  edit();
+  lock_.unlock();
+  thread.watched->go_home();
+}
+
 void World::add(Thread& thread) noexcept {
-  const std::lock_guard guard(lock_);
-  thread.next = std::exchange(first_, &thread);
-  if (thread.next) thread.next->previous = &thread;
+  edit_list(thread, [&] {
+    thread.next = std::exchange(first_, &thread);
+    if (thread.next) thread.next->previous = &thread;
+  });
 }
 
 void World::remove(Thread& thread) noexcept {
-  const std::lock_guard guard(lock_);
-  abandoned_bytes_ += take_contexts(thread);
-  (thread.previous ? thread.previous->next : first_) = thread.next;
-  if (thread.next) thread.next->previous = thread.previous;
+  edit_list(thread, [&] {
+    abandoned_bytes_ += take_contexts(thread);
+    (thread.previous ? thread.previous->next : first_) = thread.next;
+    if (thread.next) thread.next->previous = thread.previous;
+  });
 }
 
 bool World::owns_signal() const noexcept {
@@ -112,6 +126,8 @@ void World::on_signal(int /*signal*/, siginfo_t* /*info*/, void* /*context*/) no
   thread->signal.store(Thread::no_signal);
   if (!harrow_abi1_thread.running || thread->unpreemptible.load() != 0 || thread->precise_roots || !is_stopping())
     return;
+  // A signal that was sent twice must not stop a thread again that a fork has let go.
+  if (instance().releases_preempted_.load()) return;
   const int host_errno = errno;
   // From an alternate stack there is no telling where the thread's own stack ends.
   stack_t alternate{};
@@ -168,17 +184,19 @@ core::Suspension World::stop(const server::Log& log, bool grace) noexcept {
   });
   // Those before `waiting` have yet to stop.
   std::size_t waiting = late_.size();
+  bool exposed = false;
   const auto all_stopped = [&] {
-    for (std::size_t index = 0; index < waiting;) {
-      if (late_[index]->state.load() == Thread::running) ++index;
-      else std::swap(late_[index], late_[--waiting]);
+    for (std::size_t index = waiting; index-- > 0;) {
+      if (late_[index]->state.load() == Thread::running) continue;
+      if (exposed) late_[index]->watched->go_home(join::Watched::stopping);
+      std::swap(late_[index], late_[--waiting]);
     }
     return waiting == 0;
   };
 
   if (!join::spin_until(all_stopped, grace ? 20us : 0us)) {
-    const std::size_t exposed = waiting;
-    for (std::size_t index = 0; index < exposed; ++index) late_[index]->watched->expose(join::Watched::stopping);
+    exposed = true;
+    for (std::size_t index = 0; index < waiting; ++index) late_[index]->watched->expose(join::Watched::stopping);
     stopper_sleeps_.store(true);
     join::Nanos signal_at = start + (grace ? grace_time : 0us);
     join::Nanos complain_at = start + 1s;
@@ -196,7 +214,6 @@ core::Suspension World::stop(const server::Log& log, bool grace) noexcept {
       else join::sleep_watching(stops_, seen, start);
     }
     stopper_sleeps_.store(false);
-    for (std::size_t index = 0; index < exposed; ++index) late_[index]->watched->go_home(join::Watched::stopping);
     suspension.late_thread = late_[0]->watched->thread();
     suspension.late_by = join::now() - start;
   }
@@ -229,13 +246,14 @@ void World::await_restart(Thread& thread) noexcept {
 }
 
 void World::release_preempted() noexcept {
+  releases_preempted_.store(true);
   each_thread([&](Thread& thread) {
     if (!thread.preempted) return;
     // It is on its way to waiting, where it may be for a moment `running`, but only until it sees the stop.
-    for (std::uint32_t state = Thread::waiting; !thread.state.compare_exchange_strong(state, Thread::running);) {
-      state = Thread::waiting;
-      sched_yield();
-    }
+    join::nap_until([&] {
+      std::uint32_t state = Thread::waiting;
+      return thread.state.compare_exchange_strong(state, Thread::running);
+    });
   });
   restarts_.fetch_add(1);
   join::wake(restarts_);
@@ -246,6 +264,7 @@ void World::restart() noexcept {
     std::uint32_t state = Thread::waiting;
     if (thread.state.load() == state) thread.state.compare_exchange_strong(state, Thread::running);
   });
+  releases_preempted_.store(false);
   set_stopping(0);
   restarts_.fetch_add(1);
   join::wake(restarts_);

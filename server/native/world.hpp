@@ -51,6 +51,7 @@ class World {
 
  private:
   static void on_signal(int signal, siginfo_t* info, void* context) noexcept;
+  void edit_list(Thread& thread, core::FunctionRef<void()> edit) noexcept;
   [[nodiscard]] bool owns_signal() const noexcept;
   void send_signal(Thread& thread) const noexcept;
   void complain(const Thread& thread, join::Nanos waited, const server::Log& log) const noexcept;
@@ -63,6 +64,7 @@ class World {
   std::atomic<int> signal_{0};
   join::Word stops_{0};  // The stopper sleeps on this.
   std::atomic<bool> stopper_sleeps_{false};
+  std::atomic<bool> releases_preempted_{false};
   join::Word restarts_{0};  // Stopped threads sleep on this.
 };
 
