@@ -10,6 +10,7 @@ namespace harrow::core {
 namespace {
 
 constexpr std::size_t not_found = SIZE_MAX;
+constexpr RegionIndex large_headroom = 64;
 
 // Eight classes to each doubling. Gives the class, and the least count in it.
 constexpr std::pair<std::size_t, std::size_t> size_class(std::size_t pages) {
@@ -101,16 +102,37 @@ bool Pool::commit(Node& node, RegionIndex first, RegionIndex last) noexcept {
   return true;
 }
 
-RegionIndex Pool::take_warm(Node& node) noexcept {
-  if (node.warm.load() == 0) return no_region;
-  node.lowest_warm = bits::find<true>(warm_, node.lowest_warm, node.used_end.load());
-  return node.lowest_warm;
+RegionIndex Pool::find_warm(Node& node, RegionIndex from) noexcept {
+  const RegionIndex end = node.used_end.load();
+  node.lowest_warm = bits::find<true>(warm_, node.lowest_warm, end);
+  const RegionIndex region = bits::find<true>(warm_, std::max(node.lowest_warm, from), end);
+  return region < end ? region : no_region;
 }
 
-RegionIndex Pool::take_cold(Node& node) noexcept {
+RegionIndex Pool::find_cold(Node& node, RegionIndex from) noexcept {
   const RegionIndex end = node.first + node_regions_;
   while (node.lowest_cold < end && residence_[node.lowest_cold].resident) ++node.lowest_cold;
-  return node.lowest_cold < end && commit(node, node.lowest_cold, node.lowest_cold + 1) ? node.lowest_cold : no_region;
+  RegionIndex region = std::max(node.lowest_cold, from);
+  while (region < end && residence_[region].resident) ++region;
+  return region < end ? region : no_region;
+}
+
+// Gives a free region that is resident now.
+RegionIndex Pool::choose_region(Node& node) noexcept {
+  // Small regions keep clear of where large objects are growing, or each would cut a run of those short and waste the
+  // rest of its last region.
+  const auto clear_of_large = [&](auto find) {
+    const RegionIndex region = (this->*find)(node, 0);
+    const bool in_the_way = node.large_end != 0 && region - node.large_end < large_headroom;
+    return in_the_way ? (this->*find)(node, round_up(node.large_end + large_headroom, unit_regions)) : region;
+  };
+  const auto committed = [&](RegionIndex region) {
+    return region != no_region && commit(node, region, region + 1) ? region : no_region;
+  };
+  RegionIndex region = clear_of_large(&Pool::find_warm);
+  if (region == no_region && node.warm.load() <= unit_regions) region = committed(clear_of_large(&Pool::find_cold));
+  if (region == no_region) region = find_warm(node, 0);
+  return region == no_region ? committed(find_cold(node, 0)) : region;
 }
 
 RegionIndex Pool::take_region(int node, Space space, int age, int heap) noexcept {
@@ -120,8 +142,7 @@ RegionIndex Pool::take_region(int node, Space space, int age, int heap) noexcept
     if (step == 0 && (nodes() == 1 || release(warm_bytes() - std::min(warm_bytes(), 2 * unit_bytes)) == 0)) continue;
     Node& source = nodes_[(node + std::max(step, 0)) % nodes()];
     const std::lock_guard guard(source.lock);
-    RegionIndex region = take_warm(source);
-    if (region == no_region) region = take_cold(source);
+    const RegionIndex region = choose_region(source);
     if (region == no_region) continue;
     set_warm(source, region, false);
     bits::set(used_pages_, region * region_pages, (region + 1) * region_pages);
@@ -166,6 +187,7 @@ std::size_t Pool::find_pages(Node& node, std::size_t count) noexcept {
 Pool::PageRun Pool::occupy(Node& node, std::size_t first_page, std::size_t count) noexcept {
   const std::size_t last_page = first_page + count;
   bits::set(used_pages_, first_page, last_page);
+  node.large_end = std::max<RegionIndex>(node.large_end, (last_page - 1) / region_pages + 1);
   std::size_t zero_from = first_page;
   for (RegionIndex region = first_page / region_pages; region * region_pages < last_page; ++region) {
     if (arena_.regions[region].space != Space::large) {

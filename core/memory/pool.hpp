@@ -85,6 +85,7 @@ class Pool {
     std::atomic<std::size_t> large{0};
     RegionIndex lowest_warm = 0;  // No warm region lies below this.
     RegionIndex lowest_cold = 0;
+    RegionIndex large_end = 0;  // Just past the highest region that a large object has had.
     // By size class, a page below which a search found no free run. Regions that young collections free do not
     // lower it, since gen0 will soon want them back.
     std::array<std::size_t, size_classes> searched{};
@@ -94,8 +95,9 @@ class Pool {
   [[nodiscard]] bool is_free(RegionIndex region) const noexcept;
   Residence& unit(RegionIndex region) noexcept { return residence_[round_down(region, unit_regions)]; }
 
-  RegionIndex take_warm(Node& node) noexcept;
-  RegionIndex take_cold(Node& node) noexcept;
+  RegionIndex find_warm(Node& node, RegionIndex from) noexcept;
+  RegionIndex find_cold(Node& node, RegionIndex from) noexcept;
+  RegionIndex choose_region(Node& node) noexcept;
   std::size_t find_pages(Node& node, std::size_t count) noexcept;
   [[nodiscard]] std::size_t cold_regions(RegionIndex first, RegionIndex last) noexcept;
   bool commit(Node& node, RegionIndex first, RegionIndex last) noexcept;

@@ -80,7 +80,10 @@ void Collector::collect_once(const Request& request, const policy::Condemned& co
   core::Core& core = *core_;
   Draft& draft = drafts_[draft_count_++];
   CollectionRecord& record = draft.record;
-  core.begin_collection(tuner_.workers(condemned.generation, allocated));
+  // The load decides how many heaps allocate, but a full collection may be worth more workers than that.
+  const int workers = tuner_.workers(condemned.generation, allocated);
+  if (workers > core.heap_count.load()) core.set_heap_count(workers);
+  core.begin_collection(workers);
   core.sizes.large += allocated.large;
 
   record = {};

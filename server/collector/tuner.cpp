@@ -115,7 +115,7 @@ policy::Condemned Tuner::condemn(const Request& request, Allocated allocated) co
 }
 
 int Tuner::workers(int generation, Allocated allocated) const noexcept {
-  const int heaps = core_.heap_count.load();
+  const int heaps = generation == 2 ? std::max(most_heaps_, core_.heap_count.load()) : core_.heap_count.load();
   if (config_.forced(Force::wake_workers)) return heaps;
   // A rise in survival cannot be foreseen, so a large gen0 counts as some work whatever the last one was.
   const std::size_t young =

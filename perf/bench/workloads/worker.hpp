@@ -81,7 +81,7 @@ class Worker {
   void record(u64 value) { checksum_ = fold(checksum_, value); }
 
   // Temporary objects are stored here so that they escape.
-  void publish(void* object) { published_ = object; }
+  void publish(void* object) { published_->object = static_cast<std::byte*>(object); }
 
   Cell* new_list(u64 length) {
     Cell* head = nullptr;
@@ -103,9 +103,17 @@ class Worker {
   }
 
  private:
+  // In the heap, so that publishing runs the write barrier, as it does where the worker itself is a heap object.
+  struct Published {
+    std::byte before[64];  // Keeps two workers off one cache line.
+    heap::Ref<std::byte> object;
+
+    void trace(auto& visit) { visit(object); }
+  };
+
   u64 state_;
   u64 checksum_ = 0;
-  void* volatile published_ = nullptr;
+  Published* published_ = heap::make<Published>();
 };
 
 }  // namespace harrow::bench
