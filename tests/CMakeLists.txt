@@ -15,6 +15,7 @@ target_precompile_headers(harrow-tests PRIVATE support/catch.hpp)
 # A bug in a collector often shows as a hang.
 catch_discover_tests(harrow-tests PROPERTIES TIMEOUT 300)
 
+add_subdirectory(models)
 if(HARROW_BUILD_TOOLS)
   add_subdirectory(programs)
   add_subdirectory(stress)

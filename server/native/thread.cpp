@@ -116,7 +116,8 @@ void Thread::rest(Address pointer) noexcept {
   World::instance().note_stop();
   // A signal that is on its way must land here, and not in a system call of the host's. Any system call delivers it.
   join::nap_until([&] { return signal.load() != signal_coming; });
-  if (signal.exchange(no_signal) == signal_sent) sched_yield();
+  // The stopper may have announced another since. That must stand, as it is sent if this thread runs again meanwhile.
+  if (Signal expected = signal_sent; signal.compare_exchange_strong(expected, no_signal)) sched_yield();
 }
 
 [[gnu::noinline]] void Thread::blocking(core::FunctionRef<void()> wait) {
