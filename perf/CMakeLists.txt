@@ -19,3 +19,4 @@ harrow_bench(boehm-bench boehm gc EXCLUDE_FROM_ALL)
 harrow_bench(mimalloc-bench mimalloc mimalloc EXCLUDE_FROM_ALL)
 
 add_subdirectory(simulate)
+add_subdirectory(stopping)
