@@ -119,7 +119,7 @@ TEST_CASE("exceptions unwind Mutators, Blockings and constructors while collecti
 TEST_CASE("exit while collections run ends the process with its status") {
   const bool in_mutator = GENERATE(false, true);
   const bool is_static = GENERATE(false, true);
-  for (int round = 0; round < 3; ++round) {
+  for (int round = 0; round < (HARROW_THREAD_SANITIZER ? 1 : 3); ++round) {  // It sleeps a second in exit.
     const int status = in_child([&]() -> int {
       static std::optional<Runtime> lasting;
       std::optional<Runtime> local;
