@@ -54,7 +54,10 @@ Collector::Collector(const Resolved& settings, const core::Model& model, core::H
              core_->pool.nodes(), limit.value >> 20, static_cast<int>(limit.reason.size()), limit.reason.data());
 }
 
-Collector::~Collector() { stop_housekeeping(); }
+Collector::~Collector() {
+  stop_housekeeping();
+  join::rescue_always(false);
+}
 
 void Collector::with_world_stopped(core::FunctionRef<void()> work) noexcept {
   host_.blocking([&] {
