@@ -57,14 +57,28 @@ class Tracer final : public Keeper {
     for (std::size_t rest = 0; rest < ahead; ++rest) advance({});
   }
 
+  // Slots whose targets were kept long ago are pushed again here. If they could fill the stack, the same slots would
+  // overflow in every pass, so each starts on an empty one.
   void rescan(RegionIndex region) noexcept {
+    struct OneByOne {
+      Tracer& tracer;
+      void strong(Slot slot) noexcept {
+        tracer.strong(slot);
+        tracer.drain();
+      }
+      void weak(Slot slot) noexcept {
+        tracer.weak(slot);
+        tracer.drain();
+      }
+      void hidden(Address cell, Address reference) noexcept { tracer.hidden(cell, reference); }
+    } visitor{*this};
     const Fate fate = tables_.fates[region];
     const Span whole = tables_.span(region);
     for (Span part{whole.begin, whole.begin}; part.end < whole.end;) {
       part = {part.end, part.end + page_bytes};
       // An evacuated region has start bits for cells that have gone, whose headers cannot be read.
       O::each_overlapping(tables_, part, [&](Address cell) {
-        if (fate == Fate::kept || C::is_marked(tables_, cell, fate)) Model::visit(cell, O::header(cell), part, *this);
+        if (fate == Fate::kept || C::is_marked(tables_, cell, fate)) Model::visit(cell, O::header(cell), part, visitor);
       });
       drain();
     }
