@@ -6,6 +6,13 @@ target_include_directories(harrow-stress PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(harrow-stress PRIVATE harrow CLI11::CLI11)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0) # Only parses arguments.
 
+# A second is little on a busy machine, or under a sanitizer.
+if(HARROW_SANITIZE)
+  set(steps 5000)
+else()
+  set(steps 30000)
+endif()
+
 # harrow_stress_test(NAME [SET SETTING=VALUE...] [WITH OPTION...]). Each has a seed of its own, and the verifier on.
 function(harrow_stress_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SET;WITH")
@@ -14,7 +21,7 @@ function(harrow_stress_test name)
   math(EXPR seed 0x${digest})
   list(PREPEND test_SET VERIFY=1)
   list(TRANSFORM test_SET PREPEND HARROW_)
-  add_test(NAME "harrow-stress: ${name}" COMMAND harrow-stress --seed ${seed} --seconds 1 ${test_WITH})
+  add_test(NAME "harrow-stress: ${name}" COMMAND harrow-stress --seed ${seed} --seconds 1 --steps ${steps} ${test_WITH})
   set_tests_properties("harrow-stress: ${name}" PROPERTIES TIMEOUT 300 ENVIRONMENT "${test_SET}")
 endfunction()
 
@@ -31,5 +38,5 @@ harrow_stress_test("no room to work" SET HEAP_COUNT=3 GEN0_SIZE=1m FORCE=no_copy
 harrow_stress_test("late workers" SET GEN0_SIZE=1m FORCE=delay_workers,wake_workers,rescue,heap_churn)
 harrow_stress_test("everything compacts" SET GEN0_SIZE=1m FORCE=in_place,compact,compact_large)
 harrow_stress_test("preemption" WITH --preempt)
-harrow_stress_test("preemption at full speed" SET VERIFY=0 WITH --preempt)
+harrow_stress_test("preemption at full speed" SET VERIFY=0 WITH --preempt --threads 2)
 harrow_stress_test("varied settings" WITH --vary)

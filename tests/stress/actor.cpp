@@ -88,9 +88,9 @@ void Actor::rare_step() {
   else if (choice < 92) run_child();
   else if (choice < 94 && induce_) induce_collection(random_);
   else if (choice == 94 && induce_) enter_no_gc_region(random_);
-  else if (choice == 95 && induce_ && graph_.memory_is_tight) exhaust_memory(random_);
-  else if (choice == 96) wait_for_pending_finalizers();
+  else if (choice == 95) wait_for_pending_finalizers();
   else if (choice < 120) store(find_place(), graph_.get(any_of(graph_.frozen)));
+  else if (choice < 150) sow();
   else safepoint();
 }
 
@@ -106,6 +106,20 @@ void Actor::grow() {
     if (fresh) value = fresh;
   }
   store(place, value);
+}
+
+// Fills a stretch of a shelf. Walks seldom come by most of it, so these objects live long and die scattered.
+void Actor::sow() {
+  const Held shelf = graph_.get(graph_.shelves[graph_.shelves.size() - 1 - random_.below(2)]);
+  const std::size_t first = random_.below(shelf.shadow->length);
+  const std::size_t last = std::min(first + random_.skewed(10), shelf.shadow->length);
+  Held neighbour;
+  for (std::size_t word = first; word < last; ++word) {
+    const Held fresh = factory_.any();
+    store(place_in(fresh), random_.one_in(2) ? neighbour : load({shelf, word}));
+    store({shelf, word}, fresh);
+    neighbour = fresh;
+  }
 }
 
 // What a marker that runs beside the program misses: the only reference goes from an object that it has yet to visit to

@@ -39,6 +39,7 @@ class Actor {
   void step();
   void rare_step();
   void grow();
+  void sow();
   void move_reference();
   void copy_range();
   void use_handles();

@@ -18,8 +18,8 @@ void run_with(Variables variables, const Options& options) {
   set_variables(variables);
   std::ostringstream command;
   for (const auto& [name, value] : variables) command << name << '=' << value << ' ';
-  command << "harrow-stress --seed " << options.seed << " --seconds " << options.seconds << " --threads "
-          << options.threads << (options.preempt ? " --preempt" : "");
+  command << "harrow-stress --seed " << options.seed << " --seconds " << options.seconds << " --steps " << options.steps
+          << " --threads " << options.threads << (options.preempt ? " --preempt" : "");
   std::puts(command.str().c_str());
   std::fflush(stdout);
   watch(command.str(), static_cast<unsigned>(options.seconds) + patience_seconds);
@@ -36,6 +36,7 @@ int main(int argc, char** argv) try {
   CLI::App app("Checks the collector against a shadow copy of a random graph. HARROW_* variables apply.");
   app.add_option("--seed", options.seed, "Fixes each thread's choices, though not how threads interleave");
   app.add_option("--seconds", options.seconds, "How long to run")->check(CLI::Range(0.01, 1e6))->capture_default_str();
+  app.add_option("--steps", options.steps, "Run on until each runtime has seen this many steps");
   app.add_option("--threads", options.threads, "Threads that share the graph")
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();

@@ -8,6 +8,7 @@
 
 #include "tests/stress/actor.hpp"
 #include "tests/stress/audit.hpp"
+#include "tests/stress/scenes.hpp"
 
 namespace harrow::stress {
 namespace {
@@ -21,7 +22,7 @@ void plant(Graph& graph, Random& random) {
 
   const Mutator mutator;
   Factory factory(graph, random, graph.shadows);
-  std::size_t length = 4;
+  std::size_t length = 5;
   for (auto& shelf : graph.shelves) {
     graph.set(shelf, &shelf == &graph.shelves[3] ? factory.records(length) : factory.references(length));
     length = length * 3 + 1;  // The last may be a large object.
@@ -39,15 +40,25 @@ void interrupt(const std::stop_token& stop, std::uint64_t seed) {
   }
 }
 
-void play_round(Graph& graph, const Options& options, Random& random, Clock::time_point end) {
-  const auto until = std::min(end, Clock::now() + std::chrono::milliseconds(10 + random.below(200)));
+void exhaust(Graph& graph, std::uint64_t seed) try {
+  const Mutator mutator;
+  Random random(seed);
+  exhaust_memory(random);
+} catch (const OutOfMemory&) {
+  graph.exhaustions.fetch_add(1);
+}
+
+void play_round(Graph& graph, const Options& options, Random& random) {
+  const auto until = Clock::now() + std::chrono::milliseconds(10 + random.below(200));
   const bool induce = random.one_in(2);  // The other rounds let the heap fill as it will.
   std::vector<Shadows> made(options.threads);
   {
     std::jthread interrupter;
     if (options.preempt) interrupter = std::jthread(interrupt, random.word());
     std::vector<std::jthread> threads;
-    threads.reserve(made.size());
+    threads.reserve(made.size() + 1);
+    if (graph.memory_is_tight && (graph.exhaustions.load() == 0 || random.one_in(8)))
+      threads.emplace_back(exhaust, std::ref(graph), random.word());
     for (Shadows& shadows : made) {
       threads.emplace_back([&, seed = random.word()] {
         Actor(graph, seed, shadows).run(until, 2 * graph.most_live_bytes / options.threads, induce);
@@ -77,8 +88,8 @@ void run(const Options& options) {
     const auto end = Clock::now() + std::chrono::milliseconds(static_cast<std::int64_t>(options.seconds * 1000));
     plant(*graph, random);
     for (bool last = false; !last;) {
-      play_round(*graph, options, random, end);
-      last = Clock::now() >= end;
+      play_round(*graph, options, random);
+      last = Clock::now() >= end && graph->steps.load() >= options.steps;
       audit(*graph);
       if (last || random.one_in(12) || graph->shadows.size() > most_shadows)
         audit_exactly(*graph, random.pick({CollectionMode::blocking, CollectionMode::compacting}));

@@ -8,6 +8,7 @@ namespace harrow::stress {
 struct Options {
   std::uint64_t seed = 0;
   double seconds = 10;
+  std::uint64_t steps = 0;  // The least, however long they take.
   int threads = 4;
   bool preempt = false;
 };

@@ -43,10 +43,10 @@ struct Hoard {
 void litter(Random& random, std::size_t bytes) {
   const std::size_t longest = random.skewed(random.one_in(16) ? 18 : 9) + 1;
   for (std::size_t made = 0; made < bytes;) {
-    auto* array = make_array<unsigned char>(random.below(longest));
-    unsigned char any = 0;
-    for (unsigned char& byte : *array) any |= std::exchange(byte, 0xa5);
-    expect(any == 0, "a new array is not zeroed");
+    auto* array = make_array<char>(random.below(longest) + 1);
+    expect(array->front() == 0 && std::memcmp(array->data(), array->data() + 1, array->size() - 1) == 0,
+           "a new array is not zeroed");
+    std::memset(array->data(), 0xa5, array->size());
     made += array->size() + 16;
   }
 }
@@ -124,7 +124,7 @@ void induce_collection(Random& random) {
 }
 
 void exhaust_memory(Random& random) {
-  const std::size_t longest = std::size_t{64} << random.below(11);
+  const std::size_t longest = std::size_t{256} << random.below(9);
   const std::uint64_t stamp = random.word();
   Hoard* hoard = nullptr;
   try {
