@@ -55,6 +55,8 @@ void Finalizer::notify() noexcept try {
 }
 
 bool Finalizer::run_batch() {
+  // Finalizers keep their pointers on the stack, which a precise thread does not report.
+  if (Thread::current() && Thread::current()->precise_roots) return false;
   constexpr std::uint64_t batch = 256;  // Few enough that waiters hear soon.
   std::array<std::uint64_t, lists.size()> counts{};
   {

@@ -136,6 +136,7 @@ void Host::end() noexcept {
       World::instance().each_thread([](Thread& thread) {
         take_contexts(thread);
         thread.allocator = {};
+        thread.precise_roots = nullptr;  // They point into this heap.
       });
       World::instance().take_abandoned_bytes();
       handle_table().clear();

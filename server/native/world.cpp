@@ -80,6 +80,11 @@ void World::remove(Thread& thread) noexcept {
   });
 }
 
+void World::between_pauses(core::FunctionRef<void()> change) noexcept {
+  const std::lock_guard guard(lock_);
+  change();
+}
+
 bool World::owns_signal() const noexcept {
   return signal_.load() != 0 && action_of(signal_.load()).sa_sigaction == on_signal;
 }
@@ -202,12 +207,18 @@ core::Suspension World::stop(const server::Log& log, bool grace) noexcept {
     join::Nanos complain_at = start + 1s;
     for (std::uint32_t seen = stops_.load(); !all_stopped(); seen = stops_.load()) {
       const join::Nanos time = join::now();
-      if (time >= signal_at) {
+      // Precise threads stop first: one may be waiting for a lock, such as malloc's, that a preempted thread would
+      // keep.
+      const bool precise_first =
+          std::any_of(late_.begin(), late_.begin() + waiting, [](Thread* thread) { return thread->precise_roots; });
+      if (time >= signal_at && !precise_first) {
         if (owns_signal()) std::for_each_n(late_.begin(), waiting, [&](Thread* thread) { send_signal(*thread); });
         signal_at = time + resend_time;
       }
       if (time >= complain_at) {
-        std::for_each_n(late_.begin(), waiting, [&](Thread* thread) { complain(*thread, time - start, log); });
+        std::for_each_n(late_.begin(), waiting, [&](Thread* thread) {
+          if (!precise_first || thread->precise_roots) complain(*thread, time - start, log);
+        });
         complain_at = time + 4 * (time - start);
       }
       if (time < start + grace_time) join::sleep_on(stops_, seen, start + grace_time - time);

@@ -21,6 +21,8 @@ class World {
   // A thread calls these for itself, at rest. They wait for a pause to end.
   void add(Thread& thread) noexcept;
   void remove(Thread& thread) noexcept;
+  // For changing whether the thread is precise, which the stopper reads even while the thread runs.
+  void between_pauses(core::FunctionRef<void()> change) noexcept;
 
   // For the thread that owns the runtime. Empty picks a signal that has no handler, and 0 is none.
   // Throws SettingsError if the one that was asked for has a handler.
