@@ -32,7 +32,7 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build pkgconf libhwloc-dev libtbb-dev libspdlog-dev catch2 libcli11-dev \
-    nlohmann-json3-dev libcpp-httplib-dev libssl-dev zlib1g-dev libbrotli-dev curl jq wrk spin
+    nlohmann-json3-dev libcpp-httplib-dev libssl-dev zlib1g-dev libbrotli-dev curl jq wrk spin git dpkg-dev file
 }
 
 # configure DIRECTORY [CMAKE_OPTION...]

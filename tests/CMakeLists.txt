@@ -16,6 +16,7 @@ target_precompile_headers(harrow-tests PRIVATE support/catch.hpp)
 catch_discover_tests(harrow-tests PROPERTIES TIMEOUT 300)
 
 add_subdirectory(models)
+add_subdirectory(library)
 if(HARROW_BUILD_TOOLS)
   add_subdirectory(programs)
   add_subdirectory(stress)

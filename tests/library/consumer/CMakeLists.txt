@@ -1,0 +1,22 @@
+# A project of somebody else's, which package_test.sh copies out of the checkout.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES ${LANGUAGES})
+
+if(HARROW_REPOSITORY)
+  include(FetchContent)
+  FetchContent_Declare(harrow GIT_REPOSITORY ${HARROW_REPOSITORY} GIT_TAG main)
+  FetchContent_MakeAvailable(harrow)
+else()
+  find_package(harrow 0.1 REQUIRED)
+endif()
+
+set(source_C main.c)
+set(source_CXX main.cpp)
+foreach(language IN LISTS LANGUAGES)
+  add_library(${language} OBJECT ${source_${language}})
+  target_link_libraries(${language} PRIVATE harrow::shared)
+  add_executable(${language}-static $<TARGET_OBJECTS:${language}>)
+  target_link_libraries(${language}-static PRIVATE harrow::harrow)
+  add_executable(${language}-shared $<TARGET_OBJECTS:${language}>)
+  target_link_libraries(${language}-shared PRIVATE harrow::shared)
+endforeach()

@@ -1,0 +1,110 @@
+#!/usr/bin/env bash
+# Builds and runs programs outside the checkout, in each way that the library can be had.
+#
+#   CC=... CXX=... package_test.sh BUILD_DIRECTORY CHECK
+set -euo pipefail
+source "$(dirname "$0")/../../scripts/common.sh"
+source "$root/tests/programs/expect.sh"
+build=$1
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+cp -r "$root/tests/library/consumer" .
+
+launcher=()
+if command -v ccache >/dev/null; then
+  launcher=(ccache)
+  export CCACHE_BASEDIR=$scratch CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
+fi
+
+# Moved afterwards, so that no path of the installation can be relied on.
+install_harrow() {
+  cmake --install "$build" --prefix "$scratch/elsewhere" >/dev/null
+  mv elsewhere prefix
+  libdir=$(dirname "$(find "$scratch/prefix" -name libharrow.a)")
+}
+
+# runs PROGRAM static|shared
+runs() {
+  local linked=static
+  if [[ $(readelf -d "$1") == *'[libharrow.so.0]'* ]]; then linked=shared; fi
+  [[ $linked == "$2" ]] || die "$1 is linked with the $linked library"
+  expect 'kept 499500' "$1"
+}
+
+# consume DIRECTORY [CMAKE_OPTION...]
+consume() {
+  local directory=$1 program
+  shift
+  cmake -S consumer -B "$directory" -G Ninja --log-level=WARNING "$@"
+  cmake --build "$directory" --parallel "$(nproc)"
+  for program in "$directory"/*-static; do runs "$program" static; done
+  for program in "$directory"/*-shared; do runs "$program" shared; done
+}
+
+serves_cmake() {
+  install_harrow
+  consume only-c -DLANGUAGES=C -DCMAKE_PREFIX_PATH="$scratch/prefix"
+  consume only-cxx -DLANGUAGES=CXX -DCMAKE_PREFIX_PATH="$scratch/prefix"
+}
+
+serves_pkg_config() {
+  install_harrow
+  export PKG_CONFIG_PATH=$libdir/pkgconfig LD_LIBRARY_PATH=$libdir
+  local flags kind
+  local -A modules=([shared]=harrow [static]=harrow-static)
+  read -ra flags < <(pkg-config --cflags harrow)
+  "${launcher[@]}" "$CC" -std=c11 -pedantic -Wall -Wextra -Werror "${flags[@]}" -c consumer/main.c -o c.o
+  "${launcher[@]}" "$CXX" -std=c++20 -Wall -Wextra -Werror "${flags[@]}" -c consumer/main.cpp -o cxx.o
+  for kind in shared static; do
+    read -ra flags < <(pkg-config --libs "${modules[$kind]}")
+    "$CC" c.o "${flags[@]}" -o c
+    "$CXX" cxx.o "${flags[@]}" -o cxx
+    runs ./c "$kind"
+    runs ./cxx "$kind"
+  done
+}
+
+# From a repository of the files as they are now, whatever has been committed.
+serves_fetch_content() {
+  unset "${!GIT_@}"
+  export GIT_CONFIG_GLOBAL=/dev/null
+  git init -q -b main repository
+  cp -r "$root"/{CMakeLists.txt,affinity,join,core,server} repository
+  git -C repository add .
+  git -C repository -c user.name=test -c user.email= commit -q -m 'Add Harrow'
+  consume fetched '-DLANGUAGES=C;CXX' -DHARROW_REPOSITORY="file://$scratch/repository"
+}
+
+makes_a_deb() {
+  cpack --config "$build/CPackConfig.cmake" -B packages
+  local depends package
+  depends=$(dpkg-deb --field packages/libharrow-dev_*.deb Depends)
+  for package in libc6 libstdc++6 libhwloc15 libhwloc-dev libspdlog-dev; do
+    [[ $depends == *"$package"* ]] || die "the package does not depend on $package, but on: $depends"
+  done
+  dpkg-deb --extract packages/libharrow-dev_*.deb unpacked
+  consume from-deb -DLANGUAGES=C -DCMAKE_PREFIX_PATH="$scratch/unpacked/usr"
+}
+
+shows_only_the_api() {
+  install_harrow
+  local header includes='' found
+  while read -r header; do includes+="#include <$header>"$'\n'; done \
+    < <(find prefix/include -type f ! -name tbb.hpp ! -name spdlog.hpp -printf '%P\n')
+  found=$("$CXX" -std=c++20 -Iprefix/include -M -x c++ - <<<"$includes")
+  [[ $found == *harrow/harrow.hpp* ]] || die "no headers were installed"
+  if grep -E '/(hwloc|spdlog|fmt|tbb|oneapi|catch2|CLI|nlohmann|httplib)[/.]' <<<"$found"; then
+    die "a public header includes a dependency's"
+  fi
+
+  found=$(nm --dynamic --defined-only --demangle --format=just-symbols "$libdir/libharrow.so")
+  grep -qx harrow_start <<<"$found" || die "the C interface is not exported"
+  if grep -vE '^((typeinfo|typeinfo name|vtable) for )?harrow(_|::)' <<<"$found" ||
+    grep -E 'harrow::(affinity|join|core|server|native|policy)::' <<<"$found"; then
+    die "the shared library exports more than the API"
+  fi
+}
+
+"$2"
