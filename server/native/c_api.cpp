@@ -243,7 +243,7 @@ harrow_status harrow_set_roots(void (*report)(harrow_visitor*, void*), void* dat
   return c_api::guarded([&] {
     if (report) native::Host::current();
     native::Thread& thread = native::Thread::enrolled();
-    native::World::instance().between_pauses([&] {
+    native::World::instance().edit_list(thread, [&] {
       c_api::own_roots = {report, data};
       thread.precise_roots = report ? c_api::report_roots : nullptr;
       thread.precise_data = &c_api::own_roots;

@@ -80,11 +80,6 @@ void World::remove(Thread& thread) noexcept {
   });
 }
 
-void World::between_pauses(core::FunctionRef<void()> change) noexcept {
-  const std::lock_guard guard(lock_);
-  change();
-}
-
 bool World::owns_signal() const noexcept {
   return signal_.load() != 0 && action_of(signal_.load()).sa_sigaction == on_signal;
 }

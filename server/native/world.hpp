@@ -21,8 +21,8 @@ class World {
   // A thread calls these for itself, at rest. They wait for a pause to end.
   void add(Thread& thread) noexcept;
   void remove(Thread& thread) noexcept;
-  // For changing whether the thread is precise, which the stopper reads even while the thread runs.
-  void between_pauses(core::FunctionRef<void()> change) noexcept;
+  // Also for changing whether the thread is precise, which the stopper reads even while the thread runs.
+  void edit_list(Thread& thread, core::FunctionRef<void()> edit) noexcept;
 
   // For the thread that owns the runtime. Empty picks a signal that has no handler, and 0 is none.
   // Throws SettingsError if the one that was asked for has a handler.
@@ -53,7 +53,6 @@ class World {
 
  private:
   static void on_signal(int signal, siginfo_t* info, void* context) noexcept;
-  void edit_list(Thread& thread, core::FunctionRef<void()> edit) noexcept;
   [[nodiscard]] bool owns_signal() const noexcept;
   void send_signal(Thread& thread) const noexcept;
   void complain(const Thread& thread, join::Nanos waited, const server::Log& log) const noexcept;
