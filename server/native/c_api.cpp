@@ -48,7 +48,7 @@ std::array<const harrow_type*, std::tuple_size_v<decltype(types)>> c_types;
 // Whether harrow_start made the runtime, which a C++ Runtime would otherwise end a second time.
 std::atomic<bool> started{false};
 
-// These are small, since a library that is loaded late has little room for thread-local storage. The thread's own.
+// Kept small, since a library that is loaded late has little room for thread-local storage.
 thread_local std::array<char, 512> last_error;
 thread_local struct Roots {
   void (*report)(harrow_visitor*, void*);

@@ -202,8 +202,7 @@ core::Suspension World::stop(const server::Log& log, bool grace) noexcept {
     join::Nanos complain_at = start + 1s;
     for (std::uint32_t seen = stops_.load(); !all_stopped(); seen = stops_.load()) {
       const join::Nanos time = join::now();
-      // Precise threads stop first: one may be waiting for a lock, such as malloc's, that a preempted thread would
-      // keep.
+      // Precise threads stop first: one may want a lock, such as malloc's, that a preempted thread would keep.
       const bool precise_first =
           std::any_of(late_.begin(), late_.begin() + waiting, [](Thread* thread) { return thread->precise_roots; });
       if (time >= signal_at && !precise_first) {

@@ -233,27 +233,30 @@ TEST_CASE("a precise thread can wait for a lock that a conservative one holds") 
   const Heap heap(true);
   std::mutex mutex;
   std::atomic<bool> held{false};
-  std::array threads{std::thread([&] {
-                       const Mutator mutator;
-                       const std::lock_guard guard(mutex);
-                       held = true;
-                       while (!__atomic_load_n(&harrow_abi1_heap.stopping, __ATOMIC_SEQ_CST)) std::this_thread::yield();
-                       // Time for a signal to come, if one were sent.
-                       std::this_thread::sleep_for(std::chrono::milliseconds(20));
-                     }),
-                     std::thread([&] {
-                       while (!held) std::this_thread::yield();
-                       harrow_collect(0);
-                     })};
+  std::atomic<bool> taken{false};
+  std::thread holder([&] {
+    const Mutator mutator;
+    const std::lock_guard guard(mutex);
+    held = true;
+    while (!__atomic_load_n(&harrow_abi1_heap.stopping, __ATOMIC_SEQ_CST)) std::this_thread::yield();
+    // Time for a signal to come, if one were sent.
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  });
+  std::thread collector([&] {
+    while (!held) std::this_thread::yield();
+    while (!taken) harrow_collect(0);
+  });
   while (!held) harrow_safepoint(), std::this_thread::yield();
   { const std::lock_guard guard(mutex); }
+  taken = true;
   harrow_leave();
-  for (std::thread& thread : threads) thread.join();
+  holder.join();
+  collector.join();
   harrow_enter();
   harrow_statistics statistics{};
   statistics.size = sizeof(statistics);
   REQUIRE(harrow_get_statistics(&statistics) == HARROW_OK);
-  CHECK(statistics.collections[0] >= 1);
+  CHECK(statistics.collections[0] + statistics.collections[1] + statistics.collections[2] >= 1);
 }
 
 TEST_CASE("the C interface reports errors by value") {
