@@ -15,8 +15,9 @@ bool Heap::fits(Span span, std::size_t least) const noexcept {
   return span.bytes() >= least && tables_->region(span.begin).chunks < max_chunks;
 }
 
-bool Heap::next_gap(Source& source, std::size_t least) noexcept {
+bool Heap::next_gap(Source& source, std::size_t least, bool at_any_cost) noexcept {
   while (source.with_gaps.top() != no_region) {
+    if (!at_any_cost && !may_skip_holes(*tables_, source.with_gaps.top(), least)) return false;
     source.gap = take_hole(*tables_, source.with_gaps.top());
     if (fits(source.gap, least)) return true;
     if (source.gap.empty()) source.with_gaps.pop(*tables_);
@@ -36,9 +37,9 @@ bool Heap::next_fresh(Source& source, Space space) noexcept {
 // Null if there is none.
 Span* Heap::find_room(Space space, std::size_t least) noexcept {
   Source& source = sources_[space == Space::immovable];
-  if (fits(source.gap, least) || (least <= hole_skipping_bytes && next_gap(source, least))) return &source.gap;
+  if (fits(source.gap, least) || next_gap(source, least, false)) return &source.gap;
   if (fits(source.fresh, least) || next_fresh(source, space)) return &source.fresh;
-  return next_gap(source, least) ? &source.gap : nullptr;
+  return next_gap(source, least, true) ? &source.gap : nullptr;
 }
 
 bool Heap::has_room(Space space, std::size_t least) noexcept {

@@ -56,7 +56,7 @@ class alignas(affinity::cache_line_bytes) Heap {
   };
 
   Span* find_room(Space space, std::size_t least) noexcept;
-  bool next_gap(Source& source, std::size_t least) noexcept;
+  bool next_gap(Source& source, std::size_t least, bool at_any_cost) noexcept;
   bool next_fresh(Source& source, Space space) noexcept;
   [[nodiscard]] bool fits(Span span, std::size_t least) const noexcept;
 

@@ -75,7 +75,22 @@ class RegionStack {
 };
 
 // A request up to this size passes over a hole that is too small. A bigger one would waste too many that way, so it
-// goes to fresh memory while there is any.
+// goes to fresh memory while there is any, unless a hole is near that is worth the waste.
 inline constexpr std::size_t hole_skipping_bytes = 512;
+
+// Whether a request may give up its hole for the next of this region's that fits.
+inline bool may_skip_holes(const Tables& tables, RegionIndex region, std::size_t bytes) noexcept {
+  std::uint32_t link = tables.regions[region].first_hole;
+  if (bytes <= hole_skipping_bytes) return true;
+  std::size_t waste = bytes;  // At most, in the hole that is given up.
+  for (int looks = 8; looks > 0 && link != 0; --looks) {
+    const Hole hole = *at<Hole>(tables.span(region).begin + link - 1);
+    if (hole.bytes >= 2 * waste) return true;
+    if (hole.bytes < bytes) waste += hole.bytes;
+    link = hole.next;
+  }
+  // A few crumbs must not bar the way to the next region.
+  return link == 0 && waste - bytes <= region_bytes / 64;
+}
 
 }  // namespace harrow::core

@@ -17,6 +17,7 @@ bool Promotion::next_hole(Plabs& plabs, std::size_t bytes, int node) noexcept {
       plabs.refilling = nodes_[node].swept.pop(tables_);
       if (plabs.refilling == no_region) return false;
     }
+    if (!may_skip_holes(tables_, plabs.refilling, bytes)) return false;
     hole = take_hole(tables_, plabs.refilling);
     if (hole.bytes() >= bytes) return true;
     if (hole.empty()) plabs.refilling = no_region;
@@ -46,7 +47,7 @@ Promotion::Room Promotion::find_room(Plabs& plabs, Span& single, int age, std::s
   Span* buffer = &plabs.by_age[age];
   if (age == tenured_age) {
     const bool skips = bytes <= hole_skipping_bytes;
-    if (skips && next_hole(plabs, bytes, heap.node()))
+    if ((skips || plabs.spare.bytes() < bytes) && next_hole(plabs, bytes, heap.node()))
       return {.buffer = buffer, .new_bytes = buffer->bytes(), .hole = true};
     if (plabs.spare.bytes() >= bytes) {
       if (!skips) return {.buffer = &plabs.spare};
