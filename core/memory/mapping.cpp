@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <new>
 
@@ -32,6 +34,14 @@ bool release_pages(Span span) noexcept {
   const Address begin = round_up(span.begin, page);
   const Address end = round_down(span.end, page);
   return begin >= end || madvise(at<void>(begin), end - begin, MADV_DONTNEED) == 0;
+}
+
+std::size_t absent_bytes(Address region) noexcept {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  std::array<unsigned char, region_pages> states{};
+  if (mincore(at<void>(region), region_bytes, states.data()) != 0) return 0;
+  return page * std::count_if(states.begin(), states.begin() + region_bytes / page,
+                              [](unsigned char state) { return (state & 1) == 0; });
 }
 
 }  // namespace harrow::core

@@ -26,4 +26,7 @@ bool use_huge_pages(Span span, bool wanted) noexcept;
 // Gives back the kernel's pages that lie wholly in the span; they read as zero afterwards. False if they are locked.
 bool release_pages(Span span) noexcept;
 
+// How much of a region the kernel has no page for.
+std::size_t absent_bytes(Address region) noexcept;
+
 }  // namespace harrow::core

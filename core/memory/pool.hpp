@@ -52,6 +52,9 @@ class Pool {
   // The same for the free pages between large objects, in some regions.
   void release_between_large_objects(Span regions) noexcept;
 
+  // How much of what counts as committed went back in those two ways, and has not been touched since.
+  std::size_t uncharged_bytes() noexcept;
+
   // Safe while running threads take regions. Only a collection can make a true answer false.
   [[nodiscard]] bool holds_old_small_objects(RegionIndex region) noexcept;
 
@@ -73,6 +76,7 @@ class Pool {
     bool resident;
     bool split;                // On a unit's first region.
     bool hollow;               // Pages inside it have gone back.
+    bool uncharged;            // And some may be untouched still, even if it has been freed and taken since.
     std::uint8_t touched_end;  // Pages from here on are still zero.
   };
 
@@ -124,6 +128,7 @@ class Pool {
   std::atomic<std::size_t> limit_{SIZE_MAX};
   std::atomic<std::size_t> resident_regions_{0};
   std::atomic<int> splits_{0};
+  std::atomic<bool> any_uncharged_{false};
   std::atomic<unsigned> requests_{0};  // Counted only to refuse some, for tests.
 };
 

@@ -38,7 +38,7 @@ std::size_t Pool::release_unit(Node& node, RegionIndex first, bool partly) noexc
   for (RegionIndex region = first; region < last; ++region) {
     if (!bits::test(warm_, region) || (!unused && !release_pages(arena_.span(region)))) continue;
     set_warm(node, region, false);
-    residence_[region].resident = false;
+    residence_[region].resident = residence_[region].uncharged = false;
     residence_[region].touched_end = 0;
     node.lowest_cold = std::min(node.lowest_cold, region);
     ++released;
@@ -67,8 +67,25 @@ std::size_t Pool::release(std::size_t keep_bytes) noexcept {
 bool Pool::hollow(Span free) noexcept {
   const RegionIndex region = arena_.index(free.begin);
   if (!split(region)) return false;
-  residence_[region].hollow = true;
+  residence_[region].hollow = residence_[region].uncharged = true;
+  any_uncharged_.store(true);
   return release_pages(free);
+}
+
+std::size_t Pool::uncharged_bytes() noexcept {
+  if (!any_uncharged_.exchange(false)) return 0;
+  std::size_t total = 0;
+  for (Node& node : nodes_) {
+    for (RegionIndex region = node.first; region < node.used_end.load(); ++region) {
+      const std::lock_guard guard(node.lock);
+      if (!residence_[region].uncharged) continue;
+      const std::size_t absent = absent_bytes(arena_.span(region).begin);
+      residence_[region].uncharged = absent != 0;
+      total += absent;
+    }
+  }
+  if (total != 0) any_uncharged_.store(true);
+  return total;
 }
 
 bool Pool::holds_old_small_objects(RegionIndex region) noexcept {

@@ -94,7 +94,11 @@ void Collector::zero_large(core::Pool::PageRun run) noexcept {
     return;
   }
   // The pages are no object yet, so a collection need not wait for this.
-  host_.blocking([&] { affinity::zero_past_cache(core::at<void>(used.begin), used.bytes()); });
+  zeroing_bytes_.fetch_add(used.bytes());
+  host_.blocking([&] {
+    affinity::zero_past_cache(core::at<void>(used.begin), used.bytes());
+    zeroing_bytes_.fetch_sub(used.bytes());
+  });
 }
 
 core::Address Collector::allocate_large(Allocator& allocator, std::size_t bytes, std::size_t offset,
@@ -174,7 +178,7 @@ Collector::Failure Collector::failure(std::size_t bytes) noexcept {
                        .pinned_bytes = pinned_bytes_ + sizes.pinned.size - sizes.pinned.fragmentation};
     const std::string_view reason = limit.value ? limit.reason : "the address space that is reserved";
     const bool by_setting = config_.heap_hard_limit == limit.value;
-    const bool by_container = !by_setting && machine_.reading().limited;
+    const bool by_container = !by_setting && machine_.reading().limited && limit.value != tuner_.arena_limit();
     std::snprintf(failure.limit_source.data(), failure.limit_source.size(), "%.*s%s%s", static_cast<int>(reason.size()),
                   reason.data(), by_setting || by_container ? ": " : "",
                   by_setting     ? "HARROW_HEAP_HARD_LIMIT"

@@ -133,6 +133,7 @@ class Collector {
 
   // housekeeping.cpp
   void keep_house() noexcept;
+  void follow_machine();
   bool tick(bool read_machine);
   void give_back(std::size_t keep_bytes, bool holes) noexcept;
   void revive_after_fork() noexcept;
@@ -181,6 +182,7 @@ class Collector {
   // Anyone writes these.
   std::atomic<int> allocating_threads_{0};
   std::atomic<std::size_t> refunded_{0};
+  std::atomic<std::size_t> zeroing_bytes_{0};  // Of large objects that are committed, but not yet all touched.
   std::atomic<std::uint32_t> pauses_when_trimmed_{0};
   std::atomic<bool> compact_large_{false};
   std::atomic<std::size_t> external_added_{0};

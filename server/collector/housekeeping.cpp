@@ -47,16 +47,25 @@ void Collector::keep_house() noexcept {
   }
 }
 
+// Threads go on allocating meanwhile, so the heap's part in the reading is known only between two bounds.
+void Collector::follow_machine() {
+  core::Pool& pool = core_->pool;
+  const std::size_t before = pool.committed_bytes();
+  const std::size_t zeroing = zeroing_bytes_.load();
+  const std::size_t uncharged = touches_pages_.load() ? pool.uncharged_bytes() : 0;
+  machine_.refresh();
+  const std::size_t after = pool.committed_bytes();
+  tuner_.follow_machine(policy::less_or_zero(std::min(before, after), zeroing + uncharged),
+                        policy::less_or_zero(std::max(before, after), uncharged));
+  machine_.place_heaps(*core_, tuner_.most_heaps());
+  touches_pages_.store(machine_.reading().limited);
+}
+
 // Gives whether the process is quiet.
 bool Collector::tick(bool read_machine) {
   core::Core& core = *core_;
   std::unique_lock turn(turn_);
-  if (read_machine) {
-    machine_.refresh();
-    tuner_.follow_machine();
-    machine_.place_heaps(core, tuner_.most_heaps());
-    touches_pages_.store(machine_.reading().limited);
-  }
+  if (read_machine) follow_machine();
   if (no_gc_.active()) return false;
   const Tuner::Tick decided = tuner_.tick(join::now(), join::Nanos{total_pause_.load()});
 

@@ -165,8 +165,10 @@ bool Collector::collect_full(const Request& request, CollectionRecord& record) n
   core::Planned planned;
   timed(record.phases.plan, [&] {
     compaction = tuner_.compaction(request, core::survey(core), compact_large_.exchange(false));
-    // A program that asks for a collection expects what survives it to be old.
-    const bool demote = request.trigger != Trigger::induced && request.trigger != Trigger::idle;
+    // A program that asks for a collection expects what survives it to be old. And only old regions give their holes
+    // back to the kernel.
+    const bool demote = request.trigger != Trigger::induced && request.trigger != Trigger::idle &&
+                        request.trigger != Trigger::low_memory;
     planned = core::plan(
         core, {.dense_share = compaction.dense_share, .tight = compaction.thorough && demote, .demote = demote});
   });

@@ -1,6 +1,7 @@
 #include "server/collector/tuner.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "server/policy/budgets.hpp"
@@ -29,7 +30,7 @@ Tuner::Tuner(const Config& config, const Machine& machine, core::Core& core) noe
       last_end_(join::now()),
       full_end_(last_end_),
       running_ticked_(last_end_) {
-  follow_machine();
+  follow_machine(0, 0);
   datas_ = policy::initial_datas(bounds());
   old_budget_ = policy::old_budget({.room = memory_.room, .conserve = config.conserve_memory}).value;
 }
@@ -44,11 +45,11 @@ void Tuner::assess_memory() noexcept {
                                   .total = reading.memory_limit,
                                   .limited = reading.limited,
                                   .available = reading.available_bytes,
-                                  .committed = committed_at_reading_,
+                                  .committed = less_or_zero(reading.memory_limit, reading.available_bytes + others_),
                                   .in_use = in_use_ + allocated_since_collection(core_).large,
                                   .high_percent = high_percent()};
   memory_ = policy::assess_memory(snapshot);
-  const std::size_t arena = core_.arena.region_count() * core_.pool.region_cost();
+  const std::size_t arena = arena_limit();
   if (arena < (memory_.limit.value ? memory_.limit.value : reading.memory_limit)) {
     snapshot.hard_limit = arena;
     memory_ = policy::assess_memory(snapshot);
@@ -57,8 +58,11 @@ void Tuner::assess_memory() noexcept {
   core_.pool.set_limit(memory_.limit.value ? memory_.limit.value : SIZE_MAX);
 }
 
-void Tuner::follow_machine() noexcept {
-  committed_at_reading_ = core_.pool.committed_bytes();
+void Tuner::follow_machine(std::size_t least, std::size_t most) noexcept {
+  // The estimate moves only as far as the reading proves, since too low a one gets the process killed, and too high
+  // a one fails allocations that would fit.
+  const std::size_t load = less_or_zero(machine_.reading().memory_limit, machine_.reading().available_bytes);
+  others_ = std::clamp(others_, less_or_zero(load, most), less_or_zero(load, least));
   assess_memory();
   most_heaps_ = machine_.most_heaps(memory_.limit.value);
 }
@@ -122,7 +126,9 @@ int Tuner::workers(int generation, Allocated allocated) const noexcept {
       std::max(last_survived_, allocated.small / 256) + (generation > 0 ? core_.sizes.used(1) : 0);
   const policy::Seconds work =
       generation == 2 ? policy::full_work(live() + allocated.small) : policy::young_work(young, last_cards_);
-  return policy::workers_for(work, heaps).value;
+  // Workers beyond the quota would only bring the throttling forward.
+  const double quota = std::ceil(machine_.reading().cpu_quota.value_or(heaps));
+  return policy::workers_for(work, static_cast<int>(std::min<double>(heaps, quota))).value;
 }
 
 core::YoungPlan Tuner::young_plan(int generation) const noexcept {

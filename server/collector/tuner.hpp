@@ -51,8 +51,8 @@ class Tuner {
 
   Tuner(const Config& config, const Machine& machine, core::Core& core) noexcept;
 
-  // After the machine has been read again.
-  void follow_machine() noexcept;
+  // After the machine has been read again. Its reading counted between `least` and `most` bytes of the heap.
+  void follow_machine(std::size_t least, std::size_t most) noexcept;
   // Gives the active heaps their shares of the budgets.
   void set_budgets() noexcept;
 
@@ -79,6 +79,9 @@ class Tuner {
   [[nodiscard]] policy::ApproachSnapshot approach() const noexcept;
 
   [[nodiscard]] const policy::Memory& memory() const noexcept { return memory_; }
+  [[nodiscard]] std::size_t arena_limit() const noexcept {
+    return core_.arena.region_count() * core_.pool.region_cost();
+  }
   [[nodiscard]] policy::Decision<int> heaps() const noexcept;
   [[nodiscard]] int most_heaps() const noexcept { return most_heaps_; }
   [[nodiscard]] policy::Decision<std::size_t> gen0_budget() const noexcept;
@@ -100,7 +103,7 @@ class Tuner {
   const Machine& machine_;
   core::Core& core_;
 
-  std::size_t committed_at_reading_ = 0;
+  std::size_t others_ = 0;  // What the machine or the container holds besides the heap.
   std::size_t in_use_ = 0;  // After the last collection.
   int most_heaps_ = 1;
   policy::Memory memory_;

@@ -29,7 +29,8 @@ class Host final : public core::Host {
   };
 
   // These two make and end the current host. Ending leaves it running if a thread is still inside a Mutator.
-  static void begin(const Settings& settings);
+  // `root` is where the limits are read from, as /proc and /sys under it.
+  static void begin(const Settings& settings, const std::filesystem::path& root = "/");
   static void end() noexcept;
 
   [[nodiscard]] server::Collector& collector() noexcept { return collector_; }
@@ -51,7 +52,7 @@ class Host final : public core::Host {
   bool await_finalizers() override;
 
  private:
-  explicit Host(const server::Resolved& settings);
+  Host(const server::Resolved& settings, const std::filesystem::path& root);
   ~Host() = default;
 
   bool is_in_use() noexcept;

@@ -59,19 +59,19 @@ thread_local int depth_at_fork = 0;
 
 }  // namespace
 
-Host::Host(const server::Resolved& settings)
-    : collector_(settings, describe_model(), *this, handle_table()), finalizer_(collector_.core().ready) {}
+Host::Host(const server::Resolved& settings, const std::filesystem::path& root)
+    : collector_(settings, describe_model(), *this, handle_table(), root), finalizer_(collector_.core().ready) {}
 
-void Host::begin(const Settings& settings) {
+void Host::begin(const Settings& settings, const std::filesystem::path& root) {
   auto new_claim = std::make_unique<Claim>();
   const server::Resolved resolved =
-      server::resolve(settings, server::process_environment(), affinity::Limits().read().memory_limit);
+      server::resolve(settings, server::process_environment(), affinity::Limits(root).read().memory_limit);
   define_filler();
   follow_forks();
   World::instance().install_signal(resolved.config.preempt_signal, server::Log(resolved.config.log));
   Host* host = nullptr;
   try {
-    host = new Host(resolved);
+    host = new Host(resolved, root);
     if (resolved.config.forced(core::Force::thread_refused) || !host->finalizer_.start()) {
       host->collector_.log().write(
           LogLevel::warn, "the finalizer thread could not be started; finalizers run when they are waited for");
