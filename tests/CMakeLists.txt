@@ -17,6 +17,11 @@ catch_discover_tests(harrow-tests PROPERTIES TIMEOUT 300)
 
 add_subdirectory(models)
 add_subdirectory(library)
+
+# tests/numa/run builds and runs this.
+add_executable(harrow-numa-checks EXCLUDE_FROM_ALL numa/checks.cpp)
+target_link_libraries(harrow-numa-checks PRIVATE harrow_test_main harrow harrow_internal)
+
 if(HARROW_BUILD_TOOLS)
   add_subdirectory(programs)
   add_subdirectory(stress)
