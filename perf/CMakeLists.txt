@@ -20,3 +20,4 @@ harrow_bench(mimalloc-bench mimalloc mimalloc EXCLUDE_FROM_ALL)
 
 add_subdirectory(simulate)
 add_subdirectory(stopping)
+add_subdirectory(footprint)
