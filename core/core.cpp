@@ -63,9 +63,8 @@ void Core::set_heap_count(int count) noexcept {
       break;
     }
     heaps[retired].retire(heaps[heir]);
-    Plabs& plabs = seats[retired].plabs;
-    if (plabs.refilling != no_region) promotion.add_swept(plabs.refilling);
-    plabs = {};
+    promotion.give_back(seats[retired].plabs);
+    seats[retired].plabs = {};
   }
   heap_count.store(count);
 }

@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/background/state.hpp"
 #include "core/heap/promotion.hpp"
 #include "core/phases.hpp"
 #include "core/refs/ephemerons.hpp"
@@ -134,13 +135,16 @@ struct Core {
 
   // The collection under way.
   int generation = 0;
-  std::array<std::uint8_t, tenured_age> next_age{};
+  bool evacuates_old = false;  // A young collection that takes some regions of gen2 too.
+  std::array<std::uint8_t, tenured_age + 1> next_age{};
   int preempted_threads = 0;
   join::Buffer<LargePage*> moved_large;  // Their old first pages.
   join::Buffer<Reservation> reservations;
   HandleShares handle_shares;
   Ephemerons ephemerons;
   std::atomic<bool> overflowed{false};  // Some Region::overflowed is set. Any worker may set it.
+
+  Background background;
 
   const std::unique_ptr<Phases> phases;
 };

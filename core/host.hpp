@@ -107,6 +107,12 @@ class Host {
   virtual void update_weak_tables(Forwarding /*forward*/) noexcept {}
   virtual void end_collection(int /*generation*/) noexcept {}
 
+  // For a background collection. Its pauses each call scan_roots, and the last has the hooks of weak processing.
+  virtual void set_write_watch(bool /*on*/) noexcept {}
+  virtual void begin_background_roots(bool /*first*/) noexcept {}
+  // Once it has swept, or is given up. The world may be running.
+  virtual void end_background() noexcept {}
+
   // With the world running again.
   virtual void after_collection() noexcept {}
   // For an allocation that is about to fail. Lets finalizers run for a while, and gives whether any did.

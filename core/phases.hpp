@@ -44,6 +44,14 @@ class Phases {
   // Moves the objects of each chain, and updates the references that they hold.
   virtual void compact() noexcept = 0;
 
+  // Background marking, as background/cycle.hpp uses it. A step gives whether there was anything to do.
+  virtual void gather_background_roots() noexcept = 0;
+  virtual bool mark_step(FunctionRef<bool()> should_stop) noexcept = 0;
+  virtual void check_background_marks() noexcept = 0;
+
+  // Calls visit(reference) for each strong reference of an object that is not null.
+  virtual void references(Address reference, FunctionRef<void(Address)> visit) const noexcept = 0;
+
   // Checks the whole heap, and ends the process at the first fault.
   virtual void verify(const char* when) noexcept = 0;
 

@@ -66,6 +66,7 @@ struct Sizes {
   std::array<Extent, 3> immovable{};
   BytesByAge gen1_by_age{};
   std::size_t large = 0;
+  std::size_t promoted = 0;  // Into gen2, by that collection.
 
   [[nodiscard]] std::size_t used(int generation) const noexcept {
     return movable[generation].used + immovable[generation].used;

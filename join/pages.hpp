@@ -63,6 +63,11 @@ class Buffer {
     size_ = 0;
   }
 
+  void release() noexcept {
+    pages_.resize(0);
+    size_ = 0;
+  }
+
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
   [[nodiscard]] T* begin() const noexcept { return static_cast<T*>(pages_.data()); }

@@ -58,10 +58,11 @@ Span Heap::take_chunk(Space space, std::size_t least, std::size_t most) noexcept
   return chunk;
 }
 
-bool Heap::add_large(Span pages, std::size_t offset, bool immovable) noexcept {
+bool Heap::add_large(Span pages, std::size_t offset, bool immovable, bool marked) noexcept {
   const std::lock_guard guard(lock_);
   if (!large_objects_.try_reserve(large_objects_.size() + 1)) return false;
   large_objects_.push(record_large(*tables_, pages, offset, immovable ? LargePage::for_life : 0));
+  store_relaxed(tables_->page(pages.begin).marked, marked);  // Relaxed: the lock orders it before any reference.
   spent_[1].store(spent(true) + pages.bytes(), std::memory_order_relaxed);  // Relaxed: as in has_budget.
   return true;
 }
@@ -95,7 +96,7 @@ std::uint32_t record_large(const Tables& tables, Span pages, std::size_t offset,
   const auto owner = static_cast<std::uint32_t>(&first - tables.pages + 1);
   first.pages = pages.bytes() / page_bytes;
   first.offset = offset;
-  first.marked = false;
+  store_relaxed(first.marked, false);
   first.held = held;
   std::for_each_n(&first, first.pages, [&](LargePage& page) { page.owner = owner; });
   return owner;

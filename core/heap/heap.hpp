@@ -25,7 +25,7 @@ class alignas(affinity::cache_line_bytes) Heap {
   // Whether that would succeed.
   [[nodiscard]] bool has_room(Space space, std::size_t least) noexcept;
   // Makes pages from the pool a large object, whose cell is `offset` bytes into them. False if there is no memory.
-  [[nodiscard]] bool add_large(Span pages, std::size_t offset, bool immovable) noexcept;
+  [[nodiscard]] bool add_large(Span pages, std::size_t offset, bool immovable, bool marked) noexcept;
 
   // Relaxed: budgets only steer, and the sums are read with the world stopped.
   [[nodiscard]] bool has_budget(bool large) const noexcept {

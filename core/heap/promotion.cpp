@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <span>
 #include <utility>
 
 namespace harrow::core {
@@ -9,19 +10,29 @@ namespace harrow::core {
 Promotion::Promotion(const Tables& tables, Pool& pool, Forced forced)
     : tables_(tables), pool_(pool), forced_(forced), nodes_(pool.nodes()) {}
 
-bool Promotion::next_hole(Plabs& plabs, std::size_t bytes, int node) noexcept {
-  Span& hole = plabs.by_age[tenured_age];
-  while (true) {
-    if (plabs.refilling == no_region) {
-      const std::lock_guard guard(nodes_[node].lock);
-      plabs.refilling = nodes_[node].swept.pop(tables_);
-      if (plabs.refilling == no_region) return false;
+RegionIndex Promotion::next_swept(int node, bool roomy_only) noexcept {
+  const std::lock_guard guard(nodes_[node].lock);
+  for (RegionStack& stack : std::span(nodes_[node].swept).subspan(roomy_only)) {
+    for (RegionIndex region = stack.pop(tables_); region != no_region; region = stack.pop(tables_)) {
+      if (tables_.regions[region].batch == 0) return region;
     }
-    if (!may_skip_holes(tables_, plabs.refilling, bytes)) return false;
-    hole = take_hole(tables_, plabs.refilling);
-    if (hole.bytes() >= bytes) return true;
-    if (hole.empty()) plabs.refilling = no_region;
   }
+  return no_region;
+}
+
+bool Promotion::next_hole(Plabs& plabs, bool big, std::size_t bytes, int node) noexcept {
+  RegionIndex& region = plabs.refilling[big];
+  // One big cell must not use up the holes that many smaller ones could fill.
+  for (int passed = 0; !big || passed < 64; ++passed) {
+    if (region == no_region && (region = next_swept(node, big)) == no_region) return false;
+    const Span hole = take_hole(tables_, region);
+    if (hole.empty()) region = no_region;
+    if (hole.bytes() < bytes) continue;
+    tables_.regions[region].live_bytes += hole.bytes();
+    (big ? plabs.spare : plabs.by_age[tenured_age]) = hole;
+    return true;
+  }
+  return false;
 }
 
 Span Promotion::cut(Plabs& plabs, int age, std::size_t least, std::size_t most, Heap& heap) noexcept {
@@ -46,15 +57,12 @@ Span Promotion::cut(Plabs& plabs, int age, std::size_t least, std::size_t most, 
 Promotion::Room Promotion::find_room(Plabs& plabs, Span& single, int age, std::size_t bytes, Heap& heap) noexcept {
   Span* buffer = &plabs.by_age[age];
   if (age == tenured_age) {
-    const bool skips = bytes <= hole_skipping_bytes;
-    if ((skips || plabs.spare.bytes() < bytes) && next_hole(plabs, bytes, heap.node()))
+    const bool big = bytes > hole_skipping_bytes;
+    if (big) buffer = &plabs.spare;
+    if (buffer->bytes() >= bytes) return {.buffer = buffer};
+    if (bytes <= plab_bytes / 2 && next_hole(plabs, big, bytes, heap.node())) {
       return {.buffer = buffer, .new_bytes = buffer->bytes(), .hole = true};
-    if (plabs.spare.bytes() >= bytes) {
-      if (!skips) return {.buffer = &plabs.spare};
-      *buffer = std::exchange(plabs.spare, {});
-      return {.buffer = buffer};
     }
-    if (!skips && plabs.refilling != no_region) buffer = &plabs.spare;
   }
   if (plabs.exhausted) return {};
 
@@ -67,10 +75,18 @@ Promotion::Room Promotion::find_room(Plabs& plabs, Span& single, int age, std::s
   return {.buffer = buffer, .new_bytes = fresh.bytes(), .outside = outside};
 }
 
-void Promotion::add_swept(RegionIndex region) noexcept {
+void Promotion::add_swept(RegionIndex region, bool roomy) noexcept {
   Node& node = nodes_[pool_.node_of(region)];
   const std::lock_guard guard(node.lock);
-  node.swept.push(tables_, region);
+  node.swept[roomy].push(tables_, region);
+}
+
+void Promotion::give_back(Plabs& plabs) noexcept {
+  for (const bool big : {false, true}) {
+    if (plabs.refilling[big] == no_region) continue;
+    add_swept(std::exchange(plabs.refilling[big], no_region), big);
+    (big ? plabs.spare : plabs.by_age[tenured_age]) = {};
+  }
 }
 
 void Promotion::close(int oldest) noexcept {

@@ -17,9 +17,9 @@ inline constexpr std::size_t plab_bytes = 32 << 10;
 // Belongs to the occupant of a seat.
 struct Plabs {
   std::array<Span, tenured_age + 1> by_age;  // That of gen2 is a hole, while there are any.
-  Span spare;                                // Fresh gen2 memory, for what does not fit the hole.
-  RegionIndex refilling = no_region;
-  bool exhausted = false;  // The pool has refused in this collection.
+  Span spare;                                // For cells of gen2 that are too big to pass over small holes.
+  std::array<RegionIndex, 2> refilling{no_region, no_region};  // The regions that those two come from.
+  bool exhausted = false;                                      // The pool has refused in this collection.
 };
 
 class Promotion {
@@ -34,9 +34,14 @@ class Promotion {
 
   Promotion(const Tables& tables, Pool& pool, Forced forced);
 
-  // Workers may call these two at once. `single` is scratch for a cell that gets a buffer of its own.
+  // Workers may call these at once. `single` is scratch for a cell that gets a buffer of its own.
   Room find_room(Plabs& plabs, Span& single, int age, std::size_t bytes, Heap& heap) noexcept;
-  void add_swept(RegionIndex region) noexcept;
+  // A region is roomy if much of what is free in it lies in holes of roomy_hole_bytes or more.
+  void add_swept(RegionIndex region, bool roomy) noexcept;
+  static constexpr std::size_t roomy_hole_bytes = 4 * hole_skipping_bytes;
+
+  // Gives up the buffers of gen2, and lists their regions again.
+  void give_back(Plabs& plabs) noexcept;
 
   // Forgets the open regions of ages up to `oldest`, and with gen2 the swept ones.
   void close(int oldest) noexcept;
@@ -49,12 +54,13 @@ class Promotion {
   struct alignas(affinity::cache_line_bytes) Node {
     join::Lock lock;
     std::array<Span, tenured_age + 1> open;
-    RegionStack swept;
+    std::array<RegionStack, 2> swept;  // The roomy ones second.
     std::array<std::size_t, 3> taken{};
     unsigned requests = 0;  // Counted only to refuse some, for tests.
   };
 
-  bool next_hole(Plabs& plabs, std::size_t bytes, int node) noexcept;
+  RegionIndex next_swept(int node, bool roomy_only) noexcept;
+  bool next_hole(Plabs& plabs, bool big, std::size_t bytes, int node) noexcept;
   Span cut(Plabs& plabs, int age, std::size_t least, std::size_t most, Heap& heap) noexcept;
 
   const Tables& tables_;

@@ -61,6 +61,9 @@ struct Tables {
   [[nodiscard]] int generation(Address address) const noexcept {
     return contains(address) ? std::min<int>(generation_byte(address), 2) : 2;
   }
+  [[nodiscard]] bool is_old(Address address) const noexcept {
+    return contains(address) && generation_byte(address) >= 2;
+  }
   void set_age(RegionIndex region, int age) const noexcept {
     regions[region].age = age;
     set_generation(region, generation_of_age(age));
@@ -70,16 +73,26 @@ struct Tables {
     store_relaxed(generations[region], generation == 2 ? geometry.gen2_byte : generation);
   }
 
-  // The collector's own barrier. Both addresses lie in the heap. Gives whether it dirtied a card.
-  // Relaxed: cards are next read in a later join.
-  bool remember(Address slot, Address reference) const noexcept {
-    if (generation_byte(reference) >= generation_byte(slot)) return false;
+  // Gives whether the card was clean. Relaxed: cards are next read in a later join.
+  bool dirty_card(Address slot) const noexcept {
     std::uint8_t& card = cards[(slot - base) >> geometry.card_shift];
     std::uint8_t& summary = summaries[(slot - base) >> geometry.summary_shift];
     if (!load_relaxed(summary)) store_relaxed(summary, dirty);
     if (load_relaxed(card)) return false;
     store_relaxed(card, dirty);
     return true;
+  }
+
+  // The collector's own barrier. Both addresses lie in the heap. Gives whether it dirtied a card.
+  bool remember(Address slot, Address reference) const noexcept {
+    return generation_byte(reference) < generation_byte(slot) && dirty_card(slot);
+  }
+
+  // Has background marking scan the span again. Relaxed: watch bytes are read in a pause.
+  void set_watch(Span span) const noexcept {
+    for (std::size_t page = (span.begin - base) >> page_shift; page <= (span.end - 1 - base) >> page_shift; ++page) {
+      store_relaxed(watch[page], dirty);
+    }
   }
 
   [[nodiscard]] Span chunk_span(RegionIndex region, Chunk chunk) const noexcept {

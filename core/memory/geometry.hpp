@@ -28,12 +28,16 @@ inline constexpr std::size_t max_reservation_bytes = std::size_t{8} << 40;
 
 inline constexpr RegionIndex no_region = ~RegionIndex{0};
 
+// What the table of generations holds for gen2. The bytes from 2 up to it are for regions that wait to be evacuated.
+// This one is the value that .NET's barriers take for old.
+inline constexpr std::uint8_t gen2_byte = 0x82;
+
 // The tables that the host's barrier writes.
 struct BarrierGeometry {
   int card_shift = 0;
   int summary_shift = 0;  // At least 64 cards, and at most a unit.
   int watch_shift = 0;
-  std::uint8_t gen2_byte = 2;  // What the table of generations holds for gen2. Anything above 1.
+  std::uint8_t gen2_byte = core::gen2_byte;
 };
 
 struct Span {

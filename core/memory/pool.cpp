@@ -192,7 +192,7 @@ Pool::PageRun Pool::occupy(Node& node, std::size_t first_page, std::size_t count
   for (RegionIndex region = first_page / region_pages; region * region_pages < last_page; ++region) {
     if (arena_.regions[region].space != Space::large) {
       set_warm(node, region, false);
-      arena_.regions[region].space = Space::large;
+      store_relaxed(arena_.regions[region].space, Space::large);  // Relaxed: as background marking loads it.
       arena_.set_age(region, tenured_age);
       node.large.fetch_add(1);
     }

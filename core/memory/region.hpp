@@ -38,10 +38,12 @@ struct Region {
   bool pinned;              // In this collection, some survivor cannot leave.
   bool overflowed;          // Some slot here did not fit on a work stack.
   bool holes_released;      // The whole pages of its holes have gone back to the kernel.
+  bool unswept;             // Only its marked objects live, and the others may not be read.
+  std::uint8_t batch;       // In which it will be evacuated, from 1, or zero.
   std::uint16_t heap;
   std::uint16_t chunks;
   std::uint32_t first_hole;
-  std::uint32_t live_bytes;   // As of its last sweep or plan.
+  std::uint32_t live_bytes;   // As of its last sweep or plan, and the holes refilled since.
   std::uint32_t reservation;  // One more than the index of its first reserved context, or zero.
   RegionIndex next;           // In a list of regions with holes, or in a chain.
 };

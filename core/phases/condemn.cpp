@@ -2,20 +2,26 @@
 
 #include <algorithm>
 
+#include "core/background/cycle.hpp"
+
 namespace harrow::core {
 namespace {
 
 void begin(Core& core, int generation) noexcept {
   core.generation = generation;
   core.ephemerons.reset(0);
-  core.handle_shares.select(core.handles, generation);
   if (generation > 0) core.promotion.close(generation == 2 ? tenured_age : tenured_age - 1);
 
   std::uint32_t index = 0;
   for (Reservation& reserved : core.reservations) {
     reserved.next = std::exchange(core.arena.region(reserved.span.begin).reservation, ++index);
   }
-  core.host.begin_collection(generation);
+}
+
+// Handles to the objects of a batch are filed as old.
+void finish(Core& core) noexcept {
+  core.handle_shares.select(core.handles, core.evacuates_old ? 2 : core.generation);
+  core.host.begin_collection(core.generation);
 }
 
 void reset(Seat& seat, int generation) noexcept {
@@ -52,7 +58,7 @@ std::size_t retire_contexts(Core& core) noexcept {
 
 void condemn_young(Core& core, const YoungPlan& plan) noexcept {
   begin(core, plan.generation);
-  for (int age = 0; age < tenured_age; ++age)
+  for (int age = 0; age <= tenured_age; ++age)
     core.next_age[age] = age < plan.tenuring_threshold ? age + 1 : tenured_age;
 
   core.each_heap("condemn", [&](join::Worker&, int index) {
@@ -71,6 +77,9 @@ void condemn_young(Core& core, const YoungPlan& plan) noexcept {
     }
     heap.young_regions().resize(kept);
   });
+  // Nothing records what young objects refer to, so all of them must be traced.
+  core.evacuates_old = plan.generation == 1 && condemn_batch(core);
+  finish(core);
 }
 
 void condemn_all(Core& core) noexcept {
@@ -87,6 +96,8 @@ void condemn_all(Core& core) noexcept {
                               : region.age == 0            ? Fate::indexed
                                                            : Fate::marked;
   });
+  core.evacuates_old = false;
+  finish(core);
 }
 
 }  // namespace harrow::core

@@ -41,7 +41,11 @@ class Copier {
     Header header;  // Zero unless this worker has won it, and must scan it.
   };
 
-  Copier(Core& core, int seat) noexcept : core_(core), seat_(core.seats[seat]), heap_(core.heaps[seat]) {}
+  Copier(Core& core, int seat) noexcept
+      : core_(core),
+        seat_(core.seats[seat]),
+        heap_(core.heaps[seat]),
+        marking_(core.background.is(Background::Stage::marking)) {}
 
   [[gnu::always_inline]] Outcome evacuate(const Tables& tables, Address cell, bool alone) noexcept {
     Header header = __atomic_load_n(&O::header_word(cell), __ATOMIC_ACQUIRE);
@@ -68,6 +72,8 @@ class Copier {
     buffer->begin = copy + bytes;
     tables.starts.announce(copy, true);
     seat_.tally.copied[age] += bytes;
+    if (marking_ && core_.next_age[age] == tenured_age) [[unlikely]]
+      mark_promoted(tables, {copy, copy + bytes});
     return {copy, header};
   }
 
@@ -91,6 +97,11 @@ class Copier {
   }
 #endif
 
+  // The buffer's words of the bitmap are this worker's alone.
+  [[gnu::noinline]] static void mark_promoted(const Tables& tables, Span cell) noexcept {
+    if (tables.marks.claim(cell.begin, cell.bytes(), true)) tables.set_watch(cell);
+  }
+
   [[gnu::noinline]] Span* find_room(int age, std::size_t bytes) noexcept {
     const Promotion::Room room = core_.promotion.find_room(seat_.plabs, single_, core_.next_age[age], bytes, heap_);
     if (room.hole) seat_.tally.refilled += room.new_bytes;
@@ -100,6 +111,7 @@ class Copier {
   Core& core_;
   Seat& seat_;
   Heap& heap_;
+  const bool marking_;  // In the background.
   Span single_;
 };
 

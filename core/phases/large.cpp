@@ -5,20 +5,23 @@
 
 namespace harrow::core {
 
-void free_dead_large_objects(Core& core, Heap& heap) noexcept {
+std::size_t free_dead_large_objects(Core& core, Heap& heap) noexcept {
   const Tables& tables = core.arena;
   join::Buffer<std::uint32_t>& objects = heap.large_objects();
   std::size_t kept = 0;
+  std::size_t bytes = 0;
   for (const std::uint32_t owner : objects) {
     const Span pages = tables.large_span(owner);
     if (tables.page(pages.begin).marked) {
       objects[kept++] = owner;
+      bytes += pages.bytes();
     } else {
       erase_large(tables, pages);
       core.pool.give_pages(pages);
     }
   }
   objects.resize(kept);
+  return bytes;
 }
 
 void slide_large_objects(Core& core) noexcept {

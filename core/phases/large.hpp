@@ -5,8 +5,8 @@
 
 namespace harrow::core {
 
-// Workers may call this at once, for different heaps.
-void free_dead_large_objects(Core& core, Heap& heap) noexcept;
+// Workers may call this at once, for different heaps. Gives the bytes of those that live.
+std::size_t free_dead_large_objects(Core& core, Heap& heap) noexcept;
 
 // Moves each large object that is not held to the lowest pages that fit, on one thread. Relocation must follow.
 void slide_large_objects(Core& core) noexcept;

@@ -50,14 +50,18 @@ struct Objects {
       return;
     }
     const Address first = tables.starts.previous(span.begin, round_down(span.begin, region_bytes));
-    tables.starts.each({first ? first : span.begin, span.end}, visit);
+    const bool unswept = tables.region(span.begin).unswept;
+    tables.starts.each(
+        {first ? first : span.begin, span.end}, [&](Address cell) __attribute__((always_inline)) {
+          if (!unswept || tables.marks.test(cell)) visit(cell);
+        });
   }
 
  private:
   static Address candidate(const Tables& tables, Address address) noexcept {
     const RegionIndex index = tables.index(address);
     const Region& region = tables.regions[index];
-    if (region.space == Space::free) return 0;
+    if (region.space == Space::free || (region.unswept && !tables.marks.test(address))) return 0;
     if (region.space == Space::large) {
       const std::uint32_t owner = tables.page(address).owner;
       return owner ? tables.large_cell(owner) : 0;

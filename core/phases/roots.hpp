@@ -7,44 +7,28 @@
 
 namespace harrow::core {
 
-template <ObjectModel Model>
-class RootGatherer final : public RootVisitor {
+// Turns what a host reports into objects. The sink says which addresses it wants, and gets root(slot, reference,
+// offset) and pin(cell).
+template <ObjectModel Model, class Sink>
+class RootFinder final : public RootVisitor {
  public:
-  static void gather(Core& core) noexcept {
-    // The host reads the object, so this comes before any header has a bit of ours.
-    if (core.handle_shares.deal({HandleKind::counted})) {
-      join::Worker leader{.seat = core.gang.leader_seat()};
-      core.handle_shares.claim(leader, [&](Handle&, Address target) {
-        if (core.host.is_counted_root(target)) RootGatherer(core, leader.seat).record(0, target, 0);
-      });
-    }
-    core.handle_shares.deal({HandleKind::pinned});
-    deal_cards(core);
-    core.gang.run("roots", [&](join::Worker& worker) {
-      RootGatherer gatherer(core, worker.seat);
-      core.host.scan_roots(worker.seat, gatherer);
-      core.handle_shares.claim(worker, [&](Handle&, Address target) {
-        if (core.arena.fate(target) != Fate::kept) gatherer.pin_cell(O::cell(target));
-      });
-      take_cards(core, worker);
-    });
-  }
+  RootFinder(const Tables& tables, Sink& sink) noexcept : tables_(tables), sink_(sink) {}
 
-  void slot(Slot slot) noexcept override { record(slot, Model::load(slot), 0); }
+  void slot(Slot slot) noexcept override { sink_.root(slot, Model::load(slot), 0); }
 
   void interior_slot(Address* slot) noexcept override {
     const Address interior = *slot;
     if (const Address cell = find(O::cell(interior))) {
-      record(address_of(slot), O::reference(cell), interior - O::reference(cell));
+      sink_.root(address_of(slot), O::reference(cell), interior - O::reference(cell));
     }
   }
 
   void keep(Address interior) noexcept override {
-    if (const Address cell = find(O::cell(interior))) record(0, O::reference(cell), 0);
+    if (const Address cell = find(O::cell(interior))) sink_.root(0, O::reference(cell), 0);
   }
 
   void pin(Address interior) noexcept override {
-    if (const Address cell = find(O::cell(interior))) pin_cell(cell);
+    if (const Address cell = find(O::cell(interior))) sink_.pin(cell);
   }
 
   void ambiguous(Span words) noexcept override {
@@ -58,21 +42,15 @@ class RootGatherer final : public RootVisitor {
  private:
   using O = Objects<Model>;
 
-  RootGatherer(Core& core, int seat) noexcept : tables_(core.arena), seat_(core.seats[seat]) {}
-
   // A stack has poisoned words, and words that its thread is writing inside Blocking.
   __attribute__((no_sanitize("address", "thread"))) static Address peek(Address word) noexcept {
     return *at<const volatile Address>(word);
   }
 
-  void record(Slot slot, Address reference, std::size_t offset) noexcept {
-    if (tables_.fate(reference) != Fate::kept) seat_.roots.push({slot, reference, offset});
-  }
-
   // Walking a chunk is slow, and neighbouring roots tend to point into one object.
   Address find(Address address) noexcept {
     if (last_found_.contains(address)) return last_found_.begin;
-    const Address cell = tables_.fate(address) == Fate::kept ? 0 : O::find(tables_, address);
+    const Address cell = sink_.wants(address) ? O::find(tables_, address) : 0;
     if (cell) last_found_ = {cell, cell + O::bytes(cell)};
     return cell;
   }
@@ -81,10 +59,45 @@ class RootGatherer final : public RootVisitor {
   void pin_near(Address word) noexcept {
     if (word - tables_.base > tables_.bytes) return;
     pin(word);
-    if (const Address cell = find(word)) pin_cell(cell);
+    if (const Address cell = find(word)) sink_.pin(cell);
   }
 
-  void pin_cell(Address cell) noexcept {
+  const Tables& tables_;
+  Sink& sink_;
+  Span last_found_;
+};
+
+template <ObjectModel Model>
+class RootGatherer {
+ public:
+  static void gather(Core& core) noexcept {
+    // The host reads the object, so this comes before any header has a bit of ours.
+    if (core.handle_shares.deal({HandleKind::counted})) {
+      join::Worker leader{.seat = core.gang.leader_seat()};
+      core.handle_shares.claim(leader, [&](Handle&, Address target) {
+        if (core.host.is_counted_root(target)) RootGatherer(core, leader.seat).root(0, target, 0);
+      });
+    }
+    core.handle_shares.deal({HandleKind::pinned});
+    deal_cards(core);
+    core.gang.run("roots", [&](join::Worker& worker) {
+      RootGatherer gatherer(core, worker.seat);
+      RootFinder<Model, RootGatherer> finder(core.arena, gatherer);
+      core.host.scan_roots(worker.seat, finder);
+      core.handle_shares.claim(worker, [&](Handle&, Address target) {
+        if (core.arena.fate(target) != Fate::kept) gatherer.pin(O::cell(target));
+      });
+      take_cards(core, worker);
+    });
+  }
+
+  [[nodiscard]] bool wants(Address address) const noexcept { return tables_.fate(address) != Fate::kept; }
+
+  void root(Slot slot, Address reference, std::size_t offset) noexcept {
+    if (wants(reference)) seat_.roots.push({slot, reference, offset});
+  }
+
+  void pin(Address cell) noexcept {
     const Fate fate = tables_.fate(cell);
     const std::size_t bytes = O::bytes(cell);
     Header header = load_relaxed(O::header_word(cell));
@@ -99,9 +112,13 @@ class RootGatherer final : public RootVisitor {
     seat_.tally.pinned_bytes += bytes;
   }
 
+ private:
+  using O = Objects<Model>;
+
+  RootGatherer(Core& core, int seat) noexcept : tables_(core.arena), seat_(core.seats[seat]) {}
+
   const Tables& tables_;
   Seat& seat_;
-  Span last_found_;
 };
 
 }  // namespace harrow::core

@@ -47,24 +47,29 @@ void keep_region(Core& core, RegionIndex index, Fate fate, Tally& tally) noexcep
   region.chunks = 0;
   region.pinned = false;
   region.dense_runs = region.live_bytes >= region_bytes / 4 ? std::min(region.dense_runs + 1, 255) : 0;
-  tables.set_age(index, generation == 2 ? tenured_age : 0);
+  if (region.batch == 0) tables.set_age(index, generation == 2 ? tenured_age : 0);
   keep_reservations(core, region, span);
 
   Extent extent{.used = region.live_bytes, .regions = 1};
   HoleWriter holes(region);
+  std::size_t roomy_bytes = 0;
   const auto add = [&](std::size_t first, std::size_t last) {
     const Span hole{span.begin + first * word_bytes, span.begin + last * word_bytes};
+    if (hole.bytes() >= Promotion::roomy_hole_bytes) roomy_bytes += hole.bytes();
     if (hole.end != span.end) extent.gaps += hole.bytes();
     if (hole.bytes() >= (generation == 2 ? min_hole_bytes : Heap::min_gap_bytes)) holes.add(hole);
   };
   if (fate == Fate::compacted) add(region.live_bytes / word_bytes, region_bytes / word_bytes);
   else bits::each_run<false>(tables.marks.word(span.begin), 0, region_bytes / word_bytes, add);
-  clear(tables.marks, span);
+  // What is promoted while marking runs in the background stays marked.
+  if (generation == 2 && core.background.is(Background::Stage::marking)) tables.set_watch(span);
+  else clear(tables.marks, span);
 
   const bool immovable = region.space == Space::immovable;
   (immovable ? tally.swept_immovable : tally.swept)[generation] += extent;
   if (generation == 0) core.heaps[region.heap % core.gang.seats()].adopt(index);
-  else if (!immovable && holes.bytes() >= refill_bytes) core.promotion.add_swept(index);
+  else if (!immovable && holes.bytes() >= refill_bytes && region.batch == 0)
+    core.promotion.add_swept(index, roomy_bytes >= holes.bytes() / 4);
 }
 
 void sweep_region(Core& core, RegionIndex index, Tally& tally) noexcept {
@@ -102,11 +107,15 @@ void account(Core& core) noexcept {
   }
   if (core.generation > 0) sizes.gen1_by_age = {};
   if (core.generation == 2) sizes.large = total.marked_large;
-  for (int age = 0; age < tenured_age; ++age) {
+  for (int age = 0; age <= tenured_age; ++age) {
     const int next = core.next_age[age];
     sizes.movable[generation_of_age(next)].used += total.copied[age];
     if (next != tenured_age) sizes.gen1_by_age[next] += total.copied[age];
   }
+  sizes.promoted = total.swept[2].used + total.swept_immovable[2].used;
+  sizes.promoted -= std::min(sizes.promoted, total.stayed[tenured_age]);
+  for (int age = 0; age < tenured_age; ++age)
+    sizes.promoted += core.next_age[age] == tenured_age ? total.copied[age] : 0;
   sizes.movable[2].gaps -= std::min(sizes.movable[2].gaps, total.refilled);
 }
 
@@ -125,6 +134,14 @@ void sweep_all(Core& core) noexcept {
     sweep_region(core, index, core.seats[worker.seat].tally);
   });
   account(core);
+}
+
+void sweep_unswept(Core& core, RegionIndex index, Tally& tally) noexcept {
+  Region& region = core.arena.regions[index];
+  region.unswept = false;
+  region.live_bytes = forget_dead_starts(core.arena, core.arena.span(index));
+  if (region.live_bytes != 0) keep_region(core, index, Fate::marked, tally);
+  else core.pool.give_region(index);
 }
 
 void release_holes(Core& core, Span regions) noexcept {

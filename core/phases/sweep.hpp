@@ -10,6 +10,9 @@ namespace harrow::core {
 void sweep_young(Core& core) noexcept;
 void sweep_all(Core& core) noexcept;
 
+// For a step of a background collection, with the world running.
+void sweep_unswept(Core& core, RegionIndex index, Tally& tally) noexcept;
+
 // Gives the whole pages of the holes in gen2 back to the kernel, for the regions in a span. Not during a collection.
 void release_holes(Core& core, Span regions) noexcept;
 

@@ -22,7 +22,8 @@ class Tracer final : public Keeper {
         stack_(core.stealing.stack(worker.seat)),
         copier_(core, worker.seat),
         alone_(core.gang.alone()),
-        has_ephemerons_(!core.ephemerons.empty()) {}
+        has_ephemerons_(!core.ephemerons.empty()),
+        ends_background_(!Young && core.background.is(Background::Stage::marking)) {}
 
   Address keep(Address reference) noexcept override {
     const Address kept = keep_one(reference);
@@ -99,6 +100,10 @@ class Tracer final : public Keeper {
     if constexpr (Young) {
       if (fate == Fate::kept) return remember(slot, reference);
     } else {
+      if (ends_background_) [[unlikely]] {
+        remember(slot, reference);
+        if (fate == Fate::kept) return;
+      }
       // The bitmap is far smaller than the heap, so this saves a miss for each edge but the first.
       if (C::is_marked(tables_, O::cell(reference), fate)) return;
     }
@@ -109,8 +114,9 @@ class Tracer final : public Keeper {
   void weak(Slot slot) noexcept {
     const Address reference = Model::load(slot);
     if (!tables_.contains(reference)) return;
-    if (tables_.fate(reference) == Fate::kept) remember(slot, reference);
-    else if (!seat_.weak_slots.try_push(slot)) strong(slot);
+    const bool kept = tables_.fate(reference) == Fate::kept;
+    if (kept || !Young) remember(slot, reference);
+    if (!kept && !seat_.weak_slots.try_push(slot)) strong(slot);
   }
 
   void hidden(Address cell, Address reference) noexcept {
@@ -127,7 +133,7 @@ class Tracer final : public Keeper {
   static constexpr int size_field = 56;   // Where a slice's task holds its size, above its address.
 
   [[gnu::always_inline]] void remember(Slot slot, Address reference) noexcept {
-    if constexpr (Young) seat_.tally.cards_kept += tables_.remember(slot, reference);
+    if (Young || ends_background_) seat_.tally.cards_kept += tables_.remember(slot, reference);
   }
 
   [[gnu::always_inline]] Address reach(Address reference, Fate fate) noexcept {
@@ -243,6 +249,7 @@ class Tracer final : public Keeper {
   Copier<Model> copier_;
   const bool alone_;
   const bool has_ephemerons_;
+  const bool ends_background_;  // Then young objects are kept, and cards stay.
   Ephemerons::Entry* due_ = nullptr;
 };
 

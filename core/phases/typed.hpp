@@ -3,6 +3,8 @@
 
 #include <memory>
 
+#include "core/background/check.hpp"
+#include "core/background/marker.hpp"
 #include "core/phases/compact.hpp"
 #include "core/phases/roots.hpp"
 #include "core/phases/tracer.hpp"
@@ -56,6 +58,23 @@ class TypedPhases final : public Phases {
 
   void relocate() noexcept override { Compactor<Model>::relocate(core_); }
   void compact() noexcept override { Compactor<Model>::compact(core_); }
+  void gather_background_roots() noexcept override { Marker<Model>::gather(core_); }
+  bool mark_step(FunctionRef<bool()> should_stop) noexcept override { return Marker<Model>(core_).step(should_stop); }
+  void check_background_marks() noexcept override { MarkChecker<Model>::check(core_); }
+
+  void references(Address reference, FunctionRef<void(Address)> visit) const noexcept override {
+    struct Strong {
+      FunctionRef<void(Address)> visit;
+      void strong(Slot slot) const noexcept { hidden(0, Model::load(slot)); }
+      void weak(Slot /*slot*/) const noexcept {}
+      void hidden(Address /*cell*/, Address target) const noexcept {
+        if (target) visit(target);
+      }
+    } visitor{visit};
+    const Address cell = Objects<Model>::cell(reference);
+    Model::visit(cell, Objects<Model>::header(cell), visitor);
+  }
+
   void verify(const char* when) noexcept override { Verifier<Model>::verify(core_, when); }
 
   [[nodiscard]] Address find(Address interior) const noexcept override {

@@ -73,7 +73,9 @@ class Verifier {
     const Span span = tables_.span(index);
     require(tables_.fates[index] == Fate::kept && !region.pinned && !region.overflowed && !region.reservation,
             "a region is left as in a collection", span.begin);
-    require(is_clear(tables_.marks, span), "marks are left", span.begin);
+    const bool marking = core_.background.is(Background::Stage::marking);
+    require(region.unswept || (marking && region.age == tenured_age) || is_clear(tables_.marks, span), "marks are left",
+            span.begin);
     if (region.space != Space::free) {
       require(tables_.generation(span.begin) == generation_of_age(region.age), "a wrong generation", span.begin);
     }
@@ -85,7 +87,8 @@ class Verifier {
     }
 
     Span rest = span;
-    tables_.starts.each(span, [&](Address cell) { rest.begin = check_cell(cell, rest); });
+    O::each_overlapping(tables_, span, [&](Address cell) { rest.begin = check_cell(cell, rest); });
+    if (region.unswept) return;
     each_hole(tables_, index, [&](Span hole) {
       const Address before = tables_.starts.previous(hole.end - word_bytes, span.begin);
       require(hole.end <= span.end && (!before || before + O::bytes(before) <= hole.begin), "a hole is in use",
@@ -106,7 +109,8 @@ class Verifier {
     const Span pages = tables_.large_span(entry.owner);
     require(space == Space::large && pages.contains(page), "a page has a wrong owner", page, entry.owner);
     if (page != pages.begin) return;
-    require(!entry.marked && !entry.moved_to, "a large object is left as in a collection", page);
+    require((!entry.marked || core_.background.is(Background::Stage::marking)) && !entry.moved_to,
+            "a large object is left as in a collection", page);
     check_cell(tables_.large_cell(entry.owner), pages);
   }
 
@@ -118,6 +122,7 @@ class Verifier {
     const Address cell = O::cell(reference);
     if (reference % word_bytes || !tables_.contains(cell)) return false;
     const Region& region = tables_.region(cell);
+    if (region.unswept && !tables_.marks.test(cell)) return false;
     if (region.space != Space::large) return tables_.starts.test(cell) || (region.chunks && tables_.marks.test(cell));
     const std::uint32_t owner = tables_.page(cell).owner;
     return owner && tables_.large_cell(owner) == cell;
@@ -126,7 +131,8 @@ class Verifier {
   void check_edge(Address slot, Address reference) noexcept {
     if (!tables_.contains(reference)) return;
     require(is_object(reference), "a reference points at no object's start", slot, reference);
-    if (tables_.generation_byte(reference) >= tables_.generation_byte(slot)) return;
+    // A reference into a batch may be recorded in place of having a card.
+    if (tables_.is_old(reference) || tables_.generation_byte(reference) >= tables_.generation_byte(slot)) return;
     const std::size_t offset = slot - tables_.base;
     if (tables_.cards[offset >> tables_.geometry.card_shift] &&
         tables_.summaries[offset >> tables_.geometry.summary_shift]) {

@@ -32,6 +32,9 @@ class HandleShares {
     return !dealt_.empty();
   }
 
+  // The oldest that the selection was made for.
+  [[nodiscard]] int generation() const noexcept { return generation_; }
+
   template <class Work>
   void claim_blocks(join::Worker& worker, Work work) noexcept {
     if (!dealt_.empty()) shares_.claim_evenly(worker, [&](std::size_t index) { work(*dealt_[index]); });

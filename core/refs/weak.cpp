@@ -103,14 +103,14 @@ void update_handles(Core& core, Forwarding forward) noexcept {
   }
   core.gang.run("handles", [&](join::Worker& worker) {
     core.handle_shares.claim_blocks(worker, [&](HandleBlock& block) {
-      block.each(core.generation, [&](Handle& handle, Address target) {
+      block.each(core.handle_shares.generation(), [&](Handle& handle, Address target) {
         const Address extra = handle.extra.load();
         const Address moved = forward(target);
         Handle::update(handle.target, target, moved);
         if (block.kind == dependent) Handle::update(handle.extra, extra, forward(extra));
         if (block.kind == weak_interior && extra) *at<Address>(extra) += moved - target;
       });
-      core.handles.age(block, core.arena, core.generation);
+      core.handles.age(block, core.arena, core.handle_shares.generation());
     });
   });
 }

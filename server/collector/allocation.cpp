@@ -112,7 +112,8 @@ core::Address Collector::allocate_large(Allocator& allocator, std::size_t bytes,
       const core::Pool::PageRun run = core_->pool.take_pages(core_->heaps[heap].node(), offset + bytes);
       if (!run.span.empty()) {
         zero_large(run);
-        if (core_->heaps[heap % core_->heap_count.load()].add_large(run.span, offset, immovable)) {
+        const bool marking = core_->background.is(core::Background::Stage::marking);
+        if (core_->heaps[heap % core_->heap_count.load()].add_large(run.span, offset, immovable, marking)) {
           if (full_notice_.is_requested()) full_notice_.check(allocated_since_collection(*core_).large);
           return run.span.begin + offset;
         }
@@ -134,6 +135,12 @@ bool Collector::collect_for(Need need, Trigger trigger, std::uint32_t seen_pause
   };
   bool room = false;
   host_.blocking([&] {
+    // The cycle that is under way will free memory sooner than one that starts afresh.
+    if (allocators_help_.load() || (trigger == Trigger::out_of_space && background_in_progress())) {
+      help_background(true);
+      room = !background_in_progress();
+      if (room) return;
+    }
     room = attempt(trigger, seen_pauses);
     // What waits for its finalizer is freed only by the collection after that has run.
     for (int round = 0; !room && round < 2 && host_.await_finalizers(); ++round) {

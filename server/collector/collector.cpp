@@ -46,6 +46,7 @@ Collector::Collector(const Resolved& settings, const core::Model& model, core::H
   machine_.place_memory(*core_);
   machine_.place_heaps(*core_, tuner_.most_heaps());
   tuner_.set_budgets();
+  latency_mode_.store(tuner_.latency_mode());
   full_notice_.update(tuner_.approach());
 
   const auto& limit = tuner_.memory().limit;
@@ -70,6 +71,8 @@ void Collector::with_world_stopped(core::FunctionRef<void()> work) noexcept {
 
 void Collector::before_fork() noexcept {
   turn_.lock();
+  stepper_.close();
+  stepper_.await_closed();
   history_.lock().lock();
   Log::mutex().lock();
 }
@@ -80,12 +83,14 @@ void Collector::after_fork(bool in_child) noexcept {
     join::forget_other_threads();
     core_->gang.forget_threads();
     machine_.forget_placement();
+    stepper_.forget_threads();
     forked_ = true;
     if (housekeeper_) housekeeper_->forget();
     lost_stores_ = true;
   }
   Log::mutex().unlock();
   history_.lock().unlock();
+  if (!in_child) resume_background();
   turn_.unlock();
 }
 

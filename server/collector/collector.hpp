@@ -7,6 +7,8 @@
 //      Full: gather roots, mark, weak processing, plan, relocate, compact, sweep.
 //   4. The tuner sets the next budgets and heap count, and the world restarts.
 //   5. The record is published, now that malloc is safe again.
+//
+// background.cpp tells how a full collection runs beside the program.
 #pragma once
 
 #include <array>
@@ -19,6 +21,7 @@
 #include "harrow/runtime.hpp"
 #include "server/collector/full_notice.hpp"
 #include "server/collector/no_gc_region.hpp"
+#include "server/collector/stepper.hpp"
 #include "server/collector/tuner.hpp"
 #include "server/collector/turn.hpp"
 #include "server/events/history.hpp"
@@ -51,7 +54,8 @@ class Collector {
   Collector& operator=(const Collector&) = delete;
   ~Collector();
 
-  // Starts collecting by the clock, once the host is ready to be called. Stopping waits for such a collection.
+  // Starts collecting by the clock, once the host is ready to be called. Stopping waits for such a collection, and
+  // ends the background threads too.
   void start_housekeeping();
   void stop_housekeeping() noexcept;
 
@@ -72,6 +76,11 @@ class Collector {
   [[nodiscard]] Failure failure(std::size_t bytes) noexcept;
 
   void collect(int generation, CollectionMode mode) noexcept;
+  [[nodiscard]] bool background_in_progress() const noexcept;
+  void await_background() noexcept;
+  [[nodiscard]] LatencyMode latency_mode() const noexcept;
+  // False inside a no-GC region.
+  bool set_latency_mode(LatencyMode mode) noexcept;
   void compact_large_objects_once(bool wanted = true) noexcept { compact_large_.store(wanted); }
   [[nodiscard]] bool will_compact_large_objects() const noexcept { return compact_large_.load(); }
   void add_external(std::size_t bytes) noexcept;
@@ -125,7 +134,19 @@ class Collector {
   void verify(const char* when, CollectionRecord& record) noexcept;
   void apply_heap_count() noexcept;
 
+  // background.cpp
+  bool background_step(core::FunctionRef<bool()> should_stop) noexcept;
+  void start_stepper() noexcept;
+  void continue_background(const Tuner::Choice& choice, CollectionRecord& young) noexcept;
+  void resume_background() noexcept;
+  void finish_background() noexcept;
+  join::Nanos advance_background() noexcept;
+  void help_background(bool allocating) noexcept;
+
   // report.cpp
+  [[nodiscard]] std::uint64_t next_index() const noexcept;
+  void describe_heap(CollectionRecord& record) noexcept;
+  void count_pause(CollectionRecord& record) noexcept;
   [[nodiscard]] HeapSizes heap_sizes(std::size_t new_small) const noexcept;
   void describe_outcome(Draft& draft, const Tuner::Outcome& outcome) noexcept;
   std::vector<CollectionRecord> finish_records(const core::Suspension& suspension, join::Nanos throttled) noexcept;
@@ -159,9 +180,14 @@ class Collector {
   std::size_t in_use_when_shrunk_ = 0;  // After the last collection for a fallen limit.
   policy::External external_;
   bool forked_ = false;  // This is a child whose threads have yet to be started.
-  bool lost_stores_ =
-      false;  // A fork may have caught a thread between a store and its card, so cards cannot be trusted.
+  // A fork may have caught a thread between a store and its card, so cards cannot be trusted.
+  bool lost_stores_ = false;
+  join::Nanos last_pause_end_{};
+  CollectionRecord cycle_;  // Of the background collection under way.
+  int failed_attempts_ = 0;
 
+  Stepper stepper_{[this](core::FunctionRef<bool()> should_stop) { return background_step(should_stop); },
+                   [this] { return advance_background(); }};
   std::unique_ptr<join::Thread> housekeeper_;  // Belongs to whoever owns the collector, or after a fork to the turn.
   join::Word housekeeping_ends_{0};
 
@@ -172,6 +198,9 @@ class Collector {
   // Whoever has the turn writes these, and anyone reads them.
   std::atomic<std::uint32_t> pauses_{0};
   std::array<std::atomic<std::uint64_t>, 3> collections_{};
+  std::atomic<std::uint64_t> background_collections_{0};
+  std::atomic<LatencyMode> latency_mode_{LatencyMode::interactive};
+  std::atomic<bool> allocators_help_{false};
   std::atomic<join::Nanos::rep> total_pause_{0};
   std::atomic<join::Nanos::rep> longest_pause_{0};
   std::atomic<std::uint64_t> allocated_{0};         // Up to the last collection.
@@ -181,6 +210,7 @@ class Collector {
 
   // Anyone writes these.
   std::atomic<int> allocating_threads_{0};
+  std::atomic<join::Nanos::rep> allocation_wait_{0};
   std::atomic<std::size_t> refunded_{0};
   std::atomic<std::size_t> zeroing_bytes_{0};  // Of large objects that are committed, but not yet all touched.
   std::atomic<std::uint32_t> pauses_when_trimmed_{0};

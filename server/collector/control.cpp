@@ -11,10 +11,13 @@ void Collector::collect(int generation, CollectionMode mode) noexcept {
     const bool aggressive = mode == CollectionMode::aggressive;
     if (mode == CollectionMode::optimized && (no_gc_.active() || !tuner_.is_worthwhile(generation)))
       return turn_.unlock();
+    const bool background = mode == CollectionMode::background && generation == 2;
+    if (background && background_in_progress()) return turn_.unlock();
     pause({.trigger = Trigger::induced,
            .generation = aggressive ? 2 : generation,
            .compact = aggressive || mode == CollectionMode::compacting,
-           .aggressive = aggressive});
+           .aggressive = aggressive,
+           .background = background});
   });
 }
 

@@ -21,6 +21,9 @@ void Collector::stop_housekeeping() noexcept {
   housekeeping_ends_.store(1);
   join::wake(housekeeping_ends_);
   housekeeper_.reset();
+  std::unique_lock turn(turn_);
+  const Stepper::Threads ending = stepper_.stop();
+  turn.unlock();
 }
 
 void Collector::revive_after_fork() noexcept try {
@@ -112,7 +115,7 @@ void Collector::give_back(std::size_t keep_bytes, bool holes) noexcept {
     for (core::Span part{used.begin, used.begin}; part.end < used.end;) {
       part = {part.end, std::min(part.end + 8 * core::unit_bytes, used.end)};
       const std::lock_guard turn(turn_);
-      core::release_holes(*core_, part);
+      if (!background_in_progress()) core::release_holes(*core_, part);
       pool.release_between_large_objects(part);
     }
   }

@@ -43,6 +43,10 @@ void Machine::refresh() {
 
 bool Machine::pins() const noexcept { return !config_.no_affinitize && topology_.is_this_system(); }
 
+affinity::CpuSet Machine::all_cpus() const noexcept {
+  return topology_.is_this_system() ? ids_of(usable_) : affinity::CpuSet{};
+}
+
 int Machine::capacity() const noexcept {
   if (!config_.server) return 1;
   return config_.heap_count.value_or(std::min({topology_.cpu_capacity(), config_.max_heap_count.value_or(1024), 1024}));
@@ -149,7 +153,7 @@ void Machine::pin_threads(core::Core& core, const std::vector<affinity::Cpu>& wa
     log_.write(LogLevel::warn, "a GC thread could not be started; collections run on the threads that there are");
   }
   // Unpinned threads must not inherit the affinity of whoever started them.
-  const affinity::CpuSet anywhere = topology_.is_this_system() ? ids_of(usable_) : affinity::CpuSet{};
+  const affinity::CpuSet anywhere = all_cpus();
   for (int heap = 0; heap < heaps; ++heap) {
     if (heap < std::ssize(placed_) && placed_[heap] == wanted[heap]) continue;
     core.heaps[heap].set_node(wanted[heap].node % core.pool.nodes());

@@ -1,6 +1,7 @@
 // A pause: the sequence of the phases.
 #include <utility>
 
+#include "core/background/cycle.hpp"
 #include "core/phases/large.hpp"
 #include "core/phases/sweep.hpp"
 #include "core/refs/weak.hpp"
@@ -29,14 +30,17 @@ bool Collector::pause(Request request, std::optional<Need> need) noexcept {
   join::take_rescues();
 
   join::Nanos start = join::now();
+  stepper_.close();
   const core::Suspension suspension = host_.stop_world();
+  stepper_.await_closed();
   core.preempted_threads = suspension.preempted;
   const join::Nanos suspend = join::now() - start;
   const std::size_t unused = core::retire_contexts(core) + refunded_.exchange(0);
   Allocated allocated = allocated_since_collection(core);
   allocated.small = policy::less_or_zero(allocated.small, unused);
 
-  policy::Condemned condemned = tuner_.condemn(request, allocated);
+  const Tuner::Choice choice = tuner_.choose(request, allocated, compact_large_.load());
+  policy::Condemned condemned = choice.condemned;
   if (lost_stores_) condemned = {2, "the first collection after a fork"};
   const std::size_t gen2_regions = core.sizes.regions(2);
   draft_count_ = 0;
@@ -55,9 +59,11 @@ bool Collector::pause(Request request, std::optional<Need> need) noexcept {
   }
   if (condemned.generation == 2 && tuner_.gives_up()) room = false;
 
-  pauses_.fetch_add(1);
   CollectionRecord& last = drafts_[draft_count_ - 1].record;
-  last.pause = join::now() - began_ - last.start;
+  if (condemned.generation < 2) continue_background(choice, last);
+  pauses_.fetch_add(1);
+  last_pause_end_ = join::now();
+  last.pause = last_pause_end_ - began_ - last.start;
   host_.restart_world();
 
   const std::vector<CollectionRecord> records = finish_records(suspension, throttled);
@@ -66,6 +72,7 @@ bool Collector::pause(Request request, std::optional<Need> need) noexcept {
   full_notice_.update(tuner_.approach());
   if (full_notice_.is_requested()) full_notice_.check(0);
   set_external_threshold();
+  resume_background();
   turn_.unlock();
 
   host_.after_collection();
@@ -84,11 +91,11 @@ void Collector::collect_once(const Request& request, const policy::Condemned& co
   const int workers = tuner_.workers(condemned.generation, allocated);
   if (workers > core.heap_count.load()) core.set_heap_count(workers);
   core.begin_collection(workers);
+  if (condemned.generation == 2) core::abandon_background(core);
   core.sizes.large += allocated.large;
 
   record = {};
-  for (const auto& count : collections_) record.index += count.load();
-  ++record.index;
+  record.index = next_index();
   record.generation = condemned.generation;
   record.trigger = request.trigger;
   record.generation_reason = condemned.reason;

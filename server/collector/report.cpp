@@ -22,18 +22,15 @@ HeapSizes Collector::heap_sizes(std::size_t new_small) const noexcept {
   return all;
 }
 
-void Collector::describe_outcome(Draft& draft, const Tuner::Outcome& outcome) noexcept {
+std::uint64_t Collector::next_index() const noexcept {
+  return collections_[0].load() + collections_[1].load() + collections_[2].load() + 1;
+}
+
+void Collector::describe_heap(CollectionRecord& record) noexcept {
   const core::Core& core = *core_;
-  const core::Tally& tally = outcome.tally;
-  CollectionRecord& record = draft.record;
+  survived_.store(tuner_.live());
   record.after = heap_sizes(0);
-  record.allocated_bytes = outcome.allocated.small + outcome.allocated.large;
-  record.survived_bytes = core::sum(tally.copied) + tally.marked + tally.marked_large;
-  const std::size_t was_old = record.generation == 2 ? tally.stayed[core::tenured_age] : outcome.before.used(2);
-  record.promoted_bytes = policy::less_or_zero(core.sizes.used(2), was_old);
   record.committed_bytes = core.pool.committed_bytes();
-  record.pinned_objects = tally.pinned_objects;
-  record.dirty_cards = tally.dirty_cards;
   record.finalizers_pending = core.ready.size();
 
   const policy::Memory& memory = tuner_.memory();
@@ -46,6 +43,24 @@ void Collector::describe_outcome(Draft& draft, const Tuner::Outcome& outcome) no
   record.gen0_reason = tuner_.gen0_budget().reason;
   record.tenuring_threshold = tuner_.tenuring_threshold();
   record.provisional = tuner_.provisional();
+}
+
+void Collector::count_pause(CollectionRecord& record) noexcept {
+  const join::Nanos total{total_pause_.fetch_add(record.pause.count()) + record.pause.count()};
+  longest_pause_.store(std::max(longest_pause_.load(), record.pause.count()));
+  record.pause_share = policy::Seconds(total) / (join::now() - began_);
+}
+
+void Collector::describe_outcome(Draft& draft, const Tuner::Outcome& outcome) noexcept {
+  const core::Core& core = *core_;
+  const core::Tally& tally = outcome.tally;
+  CollectionRecord& record = draft.record;
+  describe_heap(record);
+  record.allocated_bytes = outcome.allocated.small + outcome.allocated.large;
+  record.survived_bytes = core::sum(tally.copied) + tally.marked + tally.marked_large;
+  record.promoted_bytes = core.sizes.promoted;
+  record.pinned_objects = tally.pinned_objects;
+  record.dirty_cards = tally.dirty_cards;
 
   // Both have their room reserved.
   draft.joins.assign(core.gang.joins().begin(), core.gang.joins().end());
@@ -56,7 +71,6 @@ void Collector::describe_outcome(Draft& draft, const Tuner::Outcome& outcome) no
 
   pinned_bytes_ = tally.pinned_bytes;
   allocated_.fetch_add(record.allocated_bytes);
-  survived_.store(tuner_.live());
 }
 
 // With the world running again.
@@ -72,12 +86,7 @@ std::vector<CollectionRecord> Collector::finish_records(const core::Suspension& 
                             .starved_cpu = rescues.cpu,
                             .starved_for = rescues.starved_for,
                             .throttled = std::max(machine_.throttled_time() - throttled, join::Nanos{})};
-  for (Draft& draft : drafts) {
-    CollectionRecord& record = draft.record;
-    const join::Nanos total{total_pause_.fetch_add(record.pause.count()) + record.pause.count()};
-    longest_pause_.store(std::max(longest_pause_.load(), record.pause.count()));
-    record.pause_share = policy::Seconds(total) / (record.start + record.pause);
-  }
+  for (Draft& draft : drafts) count_pause(draft.record);
 
   std::vector<CollectionRecord> records;
   try {
@@ -111,6 +120,7 @@ Statistics Collector::statistics() const noexcept {
   const std::size_t fresh = policy::less_or_zero(since.small, refunded_.load()) + since.large;
   const std::size_t limit = core_->pool.limit();
   return {.collections = {collections_[0].load(), collections_[1].load(), collections_[2].load()},
+          .background_collections = background_collections_.load(),
           .total_pause = join::Nanos{total_pause_.load()},
           .longest_pause = join::Nanos{longest_pause_.load()},
           .allocated_bytes = allocated_.load() + fresh,

@@ -74,6 +74,8 @@ policy::DatasBounds Tuner::bounds() const noexcept {
   return {.min_heaps = config_.datas && !config_.heap_count ? 1 : most_heaps_,
           .max_heaps = most_heaps_,
           .target_share = config_.datas_target,
+          .pause = {.most = mode_ == LatencyMode::batch && !config_.pause_target ? policy::Seconds{} : pause_target(),
+                    .strict = config_.pause_target || mode_ == LatencyMode::low_latency},
           .live = live(),
           .room = memory_.room};
 }
@@ -92,14 +94,14 @@ policy::Decision<std::size_t> Tuner::gen0_budget() const noexcept {
 void Tuner::set_budgets() noexcept {
   const int heaps = core_.heap_count.load();
   // Never nothing, so that an allocation always follows the collection that it caused.
-  const std::size_t large = std::max(less_or_zero(old_budget_, gen2_spent_ + large_spent_), policy::least_budget);
+  const std::size_t large = std::max(less_or_zero(old_threshold(), gen2_spent_ + large_spent_), policy::least_budget);
   for (int heap = 0; heap < heaps; ++heap) {
     core_.heaps[heap].set_budget(false, gen0_budget().value / heaps);
     core_.heaps[heap].set_budget(true, large / heaps);
   }
 }
 
-policy::Condemned Tuner::condemn(const Request& request, Allocated allocated) const noexcept {
+policy::Condemned Tuner::condemn(const Request& request, std::size_t old_spent, std::size_t old_budget) const noexcept {
   const policy::Condemned condemned =
       policy::condemn({.trigger = request.trigger,
                        .requested = request.generation,
@@ -108,13 +110,14 @@ policy::Condemned Tuner::condemn(const Request& request, Allocated allocated) co
                        .gen1_budget = policy::gen1_budget(gen0_budget().value, gen1_survived_).value,
                        .tenuring_threshold = tenuring_.threshold,
                        .cards_kept = cards_kept_,
-                       .old_spent = gen2_spent_ + large_spent_ + allocated.large,
-                       .old_budget = old_budget_,
+                       .old_spent = old_spent,
+                       .old_budget = old_budget,
                        .room = memory_.room,
                        .pressure = memory_.pressure,
-                       .provisional = provisional_});
-  if (request.young_only && (condemned.generation == 2 || condemned.provisional))
+                       .provisional = provisional_ && mode_ != LatencyMode::sustained_low_latency});
+  if (request.young_only && (condemned.generation == 2 || condemned.provisional)) {
     return {1, "a full collection is not allowed now"};
+  }
   return condemned;
 }
 
@@ -186,7 +189,7 @@ void Tuner::after_young(int generation, const Outcome& outcome) noexcept {
   last_survived_ = ages.survived[0];
   last_survival_ = policy::share(last_survived_, ages.before[0]);
   last_cards_ = tally.dirty_cards;
-  last_promoted_ = core_.sizes.used(2) - outcome.before.used(2);
+  last_promoted_ = core_.sizes.promoted;
   gen2_spent_ += last_promoted_;
   old_total_ += last_promoted_;
   if (generation == 1) gen1_survived_ = core_.sizes.used(1);
@@ -194,7 +197,7 @@ void Tuner::after_young(int generation, const Outcome& outcome) noexcept {
   cards_kept_ = generation == 1 ? 0 : cards_kept_ + tally.cards_kept;
 
   // A collection that came early says little of what one costs, or of how long objects live.
-  if (outcome.allocated.small < gen0_budget().value / 4) {
+  if (outcome.allocated.small < gen0_budget().value / 4 || core_.evacuates_old) {
     tenuring_.promote_in_place = false;
     datas_ = policy::datas_at_tick(datas_, {}, 0, bounds());
     return;
@@ -212,24 +215,29 @@ void Tuner::after_young(int generation, const Outcome& outcome) noexcept {
                                      bounds());
 }
 
+void Tuner::set_old_budget(std::size_t freed, join::Nanos interval, join::Nanos cost) noexcept {
+  old_budget_ = policy::old_budget({.live = old_size(),
+                                    .taken_in = gen2_spent_ + large_spent_,
+                                    .freed = freed,
+                                    .interval = interval,
+                                    .pause = cost,
+                                    .room = memory_.room,
+                                    .pressure = memory_.pressure,
+                                    .conserve = config_.conserve_memory})
+                    .value;
+  gen2_spent_ = large_spent_ = 0;
+  full_pause_ = cost;
+  full_live_ = live();
+}
+
 void Tuner::after_full(const Request& request, bool thorough, const Outcome& outcome) noexcept {
   after_any(outcome);
   const core::Sizes& sizes = core_.sizes;
   const join::Nanos interval = outcome.start - std::exchange(full_end_, last_end_);
   const std::size_t old_before = outcome.before.used(2) + outcome.before.large;
   const std::size_t young_survived = core::sum(outcome.tally.stayed) - outcome.tally.stayed[core::tenured_age];
-  old_budget_ = policy::old_budget({.live = old_size(),
-                                    .taken_in = gen2_spent_ + large_spent_,
-                                    .freed = less_or_zero(old_before + young_survived, live()),
-                                    .interval = interval,
-                                    .pause = outcome.pause,
-                                    .room = memory_.room,
-                                    .pressure = memory_.pressure,
-                                    .conserve = config_.conserve_memory})
-                    .value;
-  gen2_spent_ = large_spent_ = gen1_spent_ = gen1_survived_ = cards_kept_ = 0;
-  full_pause_ = outcome.pause;
-  full_live_ = live();
+  set_old_budget(less_or_zero(old_before + young_survived, live()), interval, outcome.pause);
+  gen1_spent_ = gen1_survived_ = cards_kept_ = 0;
 
   const std::size_t gen2_size = sizes.movable[2].used + sizes.movable[2].gaps;
   provisional_ =
@@ -292,7 +300,7 @@ bool Tuner::is_worthwhile(int generation) const noexcept {
 policy::ApproachSnapshot Tuner::approach() const noexcept {
   return {.gen2_spent = gen2_spent_,
           .large_spent = large_spent_,
-          .old_budget = old_budget_,
+          .old_budget = runs_in_background(Trigger::alloc_small, false).value ? policy::unbounded : old_threshold(),
           .next_promotion = last_promoted_};
 }
 

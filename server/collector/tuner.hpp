@@ -8,6 +8,7 @@
 #include "core/phases/condemn.hpp"
 #include "core/phases/plan.hpp"
 #include "server/collector/machine.hpp"
+#include "server/policy/background.hpp"
 #include "server/policy/compaction.hpp"
 #include "server/policy/condemn.hpp"
 #include "server/policy/datas.hpp"
@@ -24,6 +25,7 @@ struct Request {
   int generation = 0;  // At least this; for an induced collection, exactly this.
   bool compact = false;
   bool aggressive = false;
+  bool background = false;
   bool young_only = false;  // Even if a full collection is due.
 };
 
@@ -56,7 +58,14 @@ class Tuner {
   // Gives the active heaps their shares of the budgets.
   void set_budgets() noexcept;
 
-  [[nodiscard]] policy::Condemned condemn(const Request& request, Allocated allocated) const noexcept;
+  struct Choice {
+    enum Background : std::uint8_t { goes_on, begins, tries_to_finish };
+
+    policy::Condemned condemned;
+    Background background = goes_on;  // After the young collection, in the same pause.
+    std::string_view background_reason{};
+  };
+  [[nodiscard]] Choice choose(const Request& request, Allocated allocated, bool compact_large) const noexcept;
   [[nodiscard]] int workers(int generation, Allocated allocated) const noexcept;
   [[nodiscard]] core::YoungPlan young_plan(int generation) const noexcept;
   [[nodiscard]] policy::Compaction compaction(const Request& request, const core::Occupancy& found,
@@ -64,6 +73,19 @@ class Tuner {
 
   void after_young(int generation, const Outcome& outcome) noexcept;
   void after_full(const Request& request, bool thorough, const Outcome& outcome) noexcept;
+
+  // tuner_background.cpp
+  void set_latency_mode(LatencyMode mode) noexcept;
+  [[nodiscard]] LatencyMode latency_mode() const noexcept { return mode_; }
+  void forbid_background() noexcept;
+  [[nodiscard]] bool may_use_background() const noexcept { return may_use_background_; }
+  [[nodiscard]] int background_threads() const noexcept;
+  [[nodiscard]] std::size_t backlog_tasks() const noexcept;
+  [[nodiscard]] policy::Decision<policy::Evacuation> evacuation() const noexcept;
+  [[nodiscard]] join::Nanos marking_allowance(int failed_attempts) const noexcept;
+  [[nodiscard]] policy::Pace pace() const noexcept;
+  void begin_background() noexcept;
+  void after_background(std::size_t freed, join::Nanos work) noexcept;
 
   struct Tick {
     bool collect = false;
@@ -94,6 +116,15 @@ class Tuner {
   [[nodiscard]] int high_percent() const noexcept;
 
  private:
+  [[nodiscard]] policy::Condemned condemn(const Request& request, std::size_t old_spent,
+                                          std::size_t old_budget) const noexcept;
+  [[nodiscard]] policy::Decision<bool> runs_in_background(Trigger trigger, bool compact_large) const noexcept;
+  [[nodiscard]] policy::PaceSnapshot pace_snapshot() const noexcept;
+  // What may be spent of the old budget before something must be done.
+  [[nodiscard]] std::size_t old_threshold() const noexcept;
+  [[nodiscard]] bool is_cycle_running() const noexcept;
+  [[nodiscard]] policy::Seconds pause_target() const noexcept;
+  void set_old_budget(std::size_t freed, join::Nanos interval, join::Nanos cost) noexcept;
   void assess_memory() noexcept;
   void after_any(const Outcome& outcome) noexcept;
   [[nodiscard]] policy::DatasBounds bounds() const noexcept;
@@ -112,6 +143,10 @@ class Tuner {
   policy::Exhaustion exhaustion_;
   policy::Idle idle_;
   bool provisional_ = false;
+  bool may_use_background_ = config_.concurrent;
+  LatencyMode mode_ = config_.concurrent ? LatencyMode::interactive : LatencyMode::batch;
+  std::size_t spent_at_cycle_start_ = 0;
+  std::size_t cycle_intake_ = 0;
 
   std::uint64_t collections_ = 0;
   join::Nanos last_end_;

@@ -14,7 +14,8 @@ void History::add(const CollectionRecord& record) {
     std::vector<JoinRecord>().swap(records_[records_.size() - detailed_].joins);
   }
   if (records_.size() > kept) records_.pop_front();
-  last_[static_cast<int>(record.generation < 2 ? CollectionKind::young : CollectionKind::full_blocking)] = record;
+  const CollectionKind full = record.concurrent ? CollectionKind::background : CollectionKind::full_blocking;
+  last_[static_cast<int>(record.generation < 2 ? CollectionKind::young : full)] = record;
   last_[static_cast<int>(CollectionKind::any)] = record;
 }
 

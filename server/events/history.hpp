@@ -28,7 +28,7 @@ class History {
   mutable join::Lock lock_;  // Protects the rest.
   std::deque<CollectionRecord> records_;
   std::size_t detailed_ = 0;  // How many of the newest still have their joins.
-  std::array<std::optional<CollectionRecord>, 3> last_;
+  std::array<std::optional<CollectionRecord>, 4> last_;
 };
 
 }  // namespace harrow::server

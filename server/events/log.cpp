@@ -22,6 +22,7 @@ std::string_view name(Trigger trigger) noexcept {
     case Trigger::external_memory: return "ExternalMemory";
     case Trigger::pm_full_gc: return "PMFullGC";
     case Trigger::no_gc_region: return "NoGCRegion";
+    case Trigger::background: return "Background";
   }
   return "Unknown";
 }
@@ -76,6 +77,17 @@ std::string describe(const Blame& blame) {
 }  // namespace
 
 std::string describe(const CollectionRecord& record) {
+  if (record.concurrent) {
+    const BackgroundTimes& times = record.background;
+    return fmt::format(
+        "GC {} gen2 {}, in the background: pauses {:.2f} and {:.2f} ms (attempt {}), marking {:.0f} ms, sweeping "
+        "{:.0f} ms, "
+        "allocations waited {:.2f} ms, heap {:.1f} -> {:.1f} MiB, survived {:.1f}, committed {:.0f} [{}; {}]",
+        record.index, name(record.trigger), ms(times.first_pause), ms(times.final_pause), times.attempts,
+        ms(times.marking), ms(times.sweeping), ms(times.allocation_wait), mib(record.before.size()),
+        mib(record.after.size()), mib(record.survived_bytes), mib(record.committed_bytes), record.generation_reason,
+        record.compaction_reason);
+  }
   const PhaseTimes& times = record.phases;
   std::string phases;
   for (const auto& [phase, time] : {std::pair{"suspend", times.suspend},

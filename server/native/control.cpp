@@ -42,6 +42,16 @@ void collect(int generation, CollectionMode mode) {
   collector().collect(generation, mode);
 }
 
+void wait_for_background_collection() { collector().await_background(); }
+
+LatencyMode latency_mode() { return collector().latency_mode(); }
+
+void set_latency_mode(LatencyMode mode) {
+  if (mode >= LatencyMode::no_gc_region) throw std::invalid_argument("harrow: that latency mode cannot be set");
+  if (!collector().set_latency_mode(mode))
+    throw std::logic_error("harrow: the latency mode cannot change in a no-GC region");
+}
+
 void compact_large_objects_once() { collector().compact_large_objects_once(); }
 
 int generation_of(const void* object) {

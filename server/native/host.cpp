@@ -66,6 +66,10 @@ void Host::begin_collection(int /*generation*/) noexcept {
   unlearnt_scanned_.store(false);
 }
 
+void Host::set_write_watch(bool on) noexcept {
+  core::store_relaxed(harrow_abi1_heap.watch, on ? collector_.core().arena.watch : nullptr);  // The world is stopped.
+}
+
 void Host::scan_roots(int /*seat*/, core::RootVisitor& visitor) noexcept {
   stacks_.scan(visitor);
   if (unlearnt_scanned_.exchange(true)) return;

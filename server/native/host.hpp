@@ -46,6 +46,8 @@ class Host final : public core::Host {
   void restart_world() noexcept override;
   std::size_t retire_contexts(core::FunctionRef<void(core::Span)> reserve) noexcept override;
   void begin_collection(int generation) noexcept override;
+  void set_write_watch(bool on) noexcept override;
+  void begin_background_roots(bool /*first*/) noexcept override { begin_collection(2); }
   void scan_roots(int seat, core::RootVisitor& visitor) noexcept override;
   std::optional<core::Ready> classify_finalizable(core::Address reference) noexcept override;
   void after_collection() noexcept override { finalizer_.notify(); }

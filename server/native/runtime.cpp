@@ -92,6 +92,7 @@ void Host::begin(const Settings& settings, const std::filesystem::path& root) {
     heap.generations = tables.generations;
     heap.cards = tables.cards;
     heap.summaries = tables.summaries;
+    heap.marks = tables.marks.word(tables.base);
     current_host.store(host);
   });
 }
@@ -140,6 +141,7 @@ void Host::end() noexcept {
       });
       World::instance().take_abandoned_bytes();
       handle_table().clear();
+      host->set_write_watch(false);
       harrow_abi1_heap.bytes = 0;
       current_host.store(nullptr);
     });

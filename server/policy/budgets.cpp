@@ -43,6 +43,21 @@ Decision<Bytes> gen0_budget(const Gen0Snapshot& snapshot) {
   at_most(budget, gen0_ceiling(snapshot.live, count), "as large as the live size justifies");
   // When such a phase ends, one gen0 of garbage is promoted in place.
   if (cost.dense) at_most(budget, count * 16 * mib, "a larger gen0 gains nothing while all of it survives");
+
+  if (snapshot.pause.most > Seconds{} && cost.allocated > 0) {
+    // Pauses vary, so the aim is below the target. The work measured includes scanning cards.
+    const Seconds spare = 0.75 * snapshot.pause.most - cost.serial;
+    const Seconds per_byte = std::max(cost.work(to_bytes(cost.allocated)) / heaps, Seconds{1e-6}) / cost.allocated;
+    Decision<Bytes> bound{to_bytes(spare / per_byte), "cut to meet the pause target"};
+    constexpr double costly_share = 0.05;
+    if (!snapshot.pause.strict) {
+      at_least(bound,
+               std::max(to_bytes(cost.rate * (cost.serial + cost.transient / heaps).count() / costly_share),
+                        count * least_gen0_per_heap),
+               "the pause target would cost too much throughput");
+    }
+    at_most(budget, std::max(bound.value, least_budget / 2), bound.reason);
+  }
   return budget;
 }
 

@@ -12,12 +12,20 @@ inline constexpr Bytes least_budget = mib / 2;  // One region. The room never pu
 inline constexpr Bytes least_gen0_per_heap = 4 * mib;
 inline constexpr double default_target_share = 0.02;
 
+inline constexpr Seconds default_pause_target{2e-3};
+
+struct PauseTarget {
+  Seconds most{};       // Zero is none.
+  bool strict = false;  // It holds whatever it costs in throughput.
+};
+
 struct Gen0Snapshot {
   YoungCost cost{};
   int heaps = 1;
   Bytes live = 0;     // The best estimate, large objects included.
   Bytes present = 0;  // What this returned last time. It stands unless the new answer is well away from it.
   double target_share = default_target_share;
+  PauseTarget pause{};
 };
 
 // Pass the result, or a size that the user set, through fit_gen0.

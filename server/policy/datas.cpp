@@ -24,7 +24,10 @@ int heaps_needed(const YoungCost& cost, const DatasBounds& bounds, double slack)
     const Bytes gen0 = std::min(static_cast<Bytes>(heaps) * nominal_gen0_per_heap, most_gen0);
     const double pause_share = cost.work(gen0).count() / heaps * cost.rate / static_cast<double>(gen0);
     const bool crowded = slack * (heaps - 1) < cost.threads - 1 && cost.rate > slack * rate_per_heap * heaps;
-    if (pause_share <= slack * bounds.target_share && !crowded) break;
+    // More workers meet a pause target at less cost than a gen0 that is smaller still.
+    const bool late =
+        bounds.pause.strict && cost.rate > 0 && cost.work(least_gen0_per_heap) / heaps > slack * bounds.pause.most;
+    if (pause_share <= slack * bounds.target_share && !crowded && !late) break;
   }
   return heaps;
 }
@@ -62,7 +65,8 @@ void set_budget(Datas& state, const DatasBounds& bounds) {
                                    .heaps = state.heaps.value,
                                    .live = bounds.live,
                                    .present = state.wanted_gen0,
-                                   .target_share = bounds.target_share});
+                                   .target_share = bounds.target_share,
+                                   .pause = bounds.pause});
   state.wanted_gen0 = wanted.value;
   state.gen0 = fit_gen0(wanted, bounds.room, state.cost.survival);
 }

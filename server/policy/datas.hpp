@@ -15,6 +15,7 @@ struct DatasBounds {
   int min_heaps = 1;  // Equal to max_heaps for a fixed count; the budget still follows the load.
   int max_heaps = 1;
   double target_share = default_target_share;  // Of the time, for young pauses.
+  PauseTarget pause{};
   Bytes live = 0;
   Bytes room = unbounded;  // Memory::room.
 };

@@ -32,6 +32,9 @@ struct Config {
   int conserve_memory = 0;
   std::optional<int> high_memory_percent;
 
+  bool concurrent = true;
+  std::optional<std::chrono::nanoseconds> pause_target;
+
   std::optional<int> preempt_signal;  // Empty is auto, and 0 is off.
   bool verify = false;
   LogLevel log = LogLevel::warn;

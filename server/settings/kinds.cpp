@@ -160,6 +160,23 @@ std::optional<double> Share::parse(Input input) const {
 
 std::string Share::show(double share) { return fmt::format("{:.12g}%", share * 100); }
 
+std::string Duration::allowed() const {
+  return fmt::format("a time from {} to {}, with its unit (us, ms, s)", show(least), show(most));
+}
+
+std::optional<std::chrono::nanoseconds> Duration::parse(Input input) const {
+  const auto quantity = parse_quantity(input.text);
+  if (!quantity) return std::nullopt;
+  double nanos = 0;
+  if (is_one_of(quantity->unit, {"us", "\u00b5s", "\u03bcs", "usec", "microseconds"})) nanos = quantity->number * 1e3;
+  if (is_one_of(quantity->unit, {"ms", "msec", "millis", "milliseconds"})) nanos = quantity->number * 1e6;
+  if (is_one_of(quantity->unit, {"s", "sec", "second", "seconds"})) nanos = quantity->number * 1e9;
+  if (nanos < least.count() || nanos > most.count()) return std::nullopt;
+  return std::chrono::nanoseconds(std::llround(nanos));
+}
+
+std::string Duration::show(std::chrono::nanoseconds time) { return fmt::format("{:.12g} ms", time.count() / 1e6); }
+
 std::string CpuList::allowed() {
   return fmt::format("CPU numbers below {} and ranges of them, as in 0-3,8", CpuSet::capacity);
 }

@@ -4,6 +4,7 @@
 // nothing for what is not allowed. What show writes, parse reads back, so values from code pass the same checks.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -55,6 +56,15 @@ struct Share {
   [[nodiscard]] std::string allowed() const;
   [[nodiscard]] std::optional<double> parse(Input input) const;
   static std::string show(double share);
+};
+
+struct Duration {
+  std::chrono::nanoseconds least;
+  std::chrono::nanoseconds most;
+
+  [[nodiscard]] std::string allowed() const;
+  [[nodiscard]] std::optional<std::chrono::nanoseconds> parse(Input input) const;
+  static std::string show(std::chrono::nanoseconds time);
 };
 
 struct CpuList {

@@ -119,8 +119,13 @@ void induce_collection(Random& random) {
     add_memory_pressure(bytes);
     return remove_memory_pressure(bytes);
   }
+  try {
+    if (random.one_in(8)) set_latency_mode(static_cast<LatencyMode>(random.below(4)));
+  } catch (const std::logic_error&) {  // Another thread is in a no-GC region.
+  }
   using enum CollectionMode;
-  collect(2, random.pick({blocking, blocking, blocking, compacting, optimized, aggressive}));
+  collect(2, random.pick({blocking, blocking, background, background, background, compacting, optimized, aggressive}));
+  if (random.one_in(8)) wait_for_background_collection();
 }
 
 void exhaust_memory(Random& random) {

@@ -18,10 +18,27 @@ enum class CollectionMode : std::uint8_t {
   compacting,  // It compacts every unpinned region of small objects that holds garbage.
   optimized,   // Collects only if much of that generation's budget is spent.
   aggressive,  // A full collection that compacts large objects too, and gives all free memory back at once.
+  background,  // A full collection that begins now and goes on beside the program, unless one is under way.
 };
 
 // Collects `generation` and all younger ones. Throws std::invalid_argument unless it is 0, 1 or 2.
 HARROW_API void collect(int generation, CollectionMode mode = CollectionMode::blocking);
+
+// Returns when the background collection that is under way, if any, has ended. The caller helps with it.
+HARROW_API void wait_for_background_collection();
+
+enum class LatencyMode : std::uint8_t {
+  batch,                  // Full collections block, and only a pause target that was set bounds young ones.
+  interactive,            // Full collections run in the background, unless memory is short or the process idle.
+  low_latency,            // No full collection unless asked for or memory is short. The pause target never gives way.
+  sustained_low_latency,  // No blocking full collection unless asked for or memory has run out.
+  no_gc_region,           // Only reported.
+};
+
+HARROW_API LatencyMode latency_mode();
+// With background collection turned off, the two modes that need it become batch. Throws std::invalid_argument for
+// no_gc_region, and std::logic_error inside such a region.
+HARROW_API void set_latency_mode(LatencyMode mode);
 
 // The next full blocking collection also compacts the large objects.
 HARROW_API void compact_large_objects_once();

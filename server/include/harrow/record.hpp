@@ -26,6 +26,7 @@ enum class Trigger : std::uint8_t {
   external_memory,  // Objects declared much native memory.
   pm_full_gc,       // In provisional mode, a gen1 collection had to grow gen2.
   no_gc_region,     // Room was needed for a no-GC region.
+  background,       // A background collection needed a pause.
 };
 
 HARROW_API std::string_view name(Trigger trigger) noexcept;
@@ -87,11 +88,23 @@ struct Blame {
   std::chrono::nanoseconds throttled{};  // By the cgroup's CPU quota, summed over CPUs.
 };
 
+// A background collection's pauses are those of young collections, whose own records count them.
+struct BackgroundTimes {
+  std::chrono::nanoseconds first_pause{};
+  std::chrono::nanoseconds final_pause{};
+  int attempts = 0;  // Pauses that tried to end the marking, the final one included.
+  std::chrono::nanoseconds marking{};
+  std::chrono::nanoseconds sweeping{};
+  std::chrono::nanoseconds work{};             // Beside the program, summed over threads.
+  std::chrono::nanoseconds allocation_wait{};  // The longest that an allocation had to help. It counts as `pause`.
+};
+
 struct CollectionRecord {
   std::uint64_t index = 0;  // From 1.
   int generation = 0;       // The oldest that was collected.
   Trigger trigger = Trigger::alloc_small;
   std::string_view generation_reason;
+  bool concurrent = false;  // A background collection, which gets its index when it ends.
   bool compacted = false;
   std::string_view compaction_reason;
 
@@ -100,6 +113,7 @@ struct CollectionRecord {
   PhaseTimes phases;
   std::vector<JoinRecord> joins;  // With many heaps, only the newer records keep these.
   Blame blame;
+  BackgroundTimes background;
   double pause_share = 0;  // Of the runtime's life so far.
 
   int heaps = 0;
@@ -130,6 +144,7 @@ struct CollectionRecord {
 
 struct Statistics {
   std::array<std::uint64_t, 3> collections{};  // By the oldest generation collected.
+  std::uint64_t background_collections = 0;    // Of those of gen2.
   std::chrono::nanoseconds total_pause{};
   std::chrono::nanoseconds longest_pause{};
   std::uint64_t allocated_bytes = 0;
@@ -145,7 +160,7 @@ HARROW_API Statistics statistics();
 // The records of the collections after the given index, oldest first. The latest 1,024 are kept.
 HARROW_API std::vector<CollectionRecord> collection_records(std::uint64_t after = 0);
 
-enum class CollectionKind : std::uint8_t { any, young, full_blocking };
+enum class CollectionKind : std::uint8_t { any, young, full_blocking, background };
 
 // The record of the last finished collection of a kind, however long ago.
 HARROW_API std::optional<CollectionRecord> last_collection(CollectionKind kind = CollectionKind::any);

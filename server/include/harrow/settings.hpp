@@ -4,6 +4,7 @@
 // and so on. docs/settings.md gives the defaults and what is allowed.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -34,6 +35,9 @@ struct Settings {
   std::optional<double> datas_target{};      // The share of time in pauses to aim for: 0.02 is 2%.
   std::optional<int> conserve_memory{};      // From 0 to 9: how much time to trade for a smaller heap.
   std::optional<int> high_memory_percent{};  // The memory load from which the collector works to shrink.
+
+  std::optional<bool> concurrent{};                        // Full collections may run in the background.
+  std::optional<std::chrono::nanoseconds> pause_target{};  // What a young pause should stay under.
 
   std::optional<int> preempt_signal{};  // Stops a thread that is late for a collection; 0 turns that off.
   std::optional<bool> verify{};         // Checks the whole heap round each collection.

@@ -31,7 +31,7 @@ enum {
   harrow_detail_region_shift = 19,
   harrow_detail_card_shift = 8,
   harrow_detail_summary_shift = 14,
-  harrow_detail_watch_shift = 9,
+  harrow_detail_watch_shift = 12,
   harrow_detail_dirty = 0xff
 };
 
@@ -54,6 +54,7 @@ struct harrow_detail_heap {
   const uint8_t* generations;  // By region.
   uint8_t* cards;
   uint8_t* summaries;
+  const uint64_t* marks;
   uint8_t* watch;  // Null unless marking runs beside the program.
   int stopping;
 };
@@ -103,13 +104,19 @@ HARROW_SHARED_INLINE void harrow_detail_barrier(const void* slot, const void* va
   if (__builtin_expect(holder != 0, 0)) {
     const size_t target = (uintptr_t)value - heap->base;
     if (target < heap->bytes) {
-      if (__atomic_load_n(heap->generations + (target >> harrow_detail_region_shift), __ATOMIC_RELAXED) < holder) {
+      const uint8_t held =
+          __atomic_load_n(heap->generations + (target >> harrow_detail_region_shift), __ATOMIC_RELAXED);
+      if (held < holder) {
         // Each is tested by itself: a collection between the two clears the card, but must find the summary later.
         harrow_detail_dirty_byte(heap->cards + (offset >> harrow_detail_card_shift));
         harrow_detail_dirty_byte(heap->summaries + (offset >> harrow_detail_summary_shift));
       }
       uint8_t* watch = __atomic_load_n(&heap->watch, __ATOMIC_RELAXED);
-      if (watch) harrow_detail_dirty_byte(watch + (offset >> harrow_detail_watch_shift));
+      // Marking needs to hear only of old objects that it has not reached. Relaxed: a mark stays while it runs.
+      if (watch && held > 1 &&
+          !((__atomic_load_n(heap->marks + target / 512, __ATOMIC_RELAXED) >> (target / 8 % 64)) & 1)) {
+        harrow_detail_dirty_byte(watch + (offset >> harrow_detail_watch_shift));
+      }
     }
   }
   // Until its card is dirty, only this thread's registers keep the value alive and the slot in place.

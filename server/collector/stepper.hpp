@@ -1,0 +1,71 @@
+// The threads that do a background collection's steps, and the gate that keeps steps out of pauses.
+//
+// They are not pinned, and keep the priority of the program's threads: a lower one could starve a step that a pause is
+// waiting for, and could not be raised again. They yield between steps instead.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "affinity/cpu_set.hpp"
+#include "core/function_ref.hpp"
+#include "join/gate.hpp"
+#include "join/thread.hpp"
+#include "join/wait.hpp"
+
+namespace harrow::server {
+
+class Stepper {
+ public:
+  // Does one step, stopping when its argument gives true. Gives whether there was anything to do.
+  using Step = std::function<bool(core::FunctionRef<bool()>)>;
+  // For the first thread, when it finds no step to do. Gives how long it may sleep; zero is until it is woken.
+  using Advance = std::function<join::Nanos()>;
+
+  using Threads = std::vector<std::unique_ptr<join::Thread>>;
+
+  Stepper(Step step, Advance advance) : step_(std::move(step)), advance_(std::move(advance)) {}
+  Stepper(const Stepper&) = delete;
+  Stepper& operator=(const Stepper&) = delete;
+
+  // These are for whoever has the turn.
+
+  // Has `count` threads work, on those CPUs unless there are none. Gives false if not even one could be started.
+  bool start(int count, const affinity::CpuSet& cpus) noexcept;
+  void open() noexcept;
+  // Steps that are under way end soon after `close`, and `await_closed` waits for that.
+  void close() noexcept;
+  void await_closed() noexcept;
+  void forget_threads() noexcept;  // For the child of a fork.
+  // Wakes the threads, for a change that opens no gate.
+  void notify() noexcept;
+  // For good. Destroying the threads waits for them, and they may be waiting for the turn.
+  [[nodiscard]] Threads stop() noexcept;
+
+  // Any thread may call the rest.
+
+  // Gives whether it did anything.
+  bool step() noexcept;
+  void set_gentle(bool gentle) noexcept { gentle_.store(gentle); }
+  // Time spent in steps since the last call.
+  join::Nanos take_work() noexcept { return join::Nanos{work_.exchange(0)}; }
+
+ private:
+  void serve(int index) noexcept;
+
+  const Step step_;
+  const Advance advance_;
+  Threads threads_;  // Under the turn.
+  std::atomic<int> wanted_{0};
+  std::atomic<bool> open_{false};
+  std::atomic<bool> gentle_{true};
+  std::atomic<bool> ending_{false};
+  std::atomic<join::Nanos::rep> work_{0};
+  join::Gate gate_;
+  join::Bell emptied_;
+  join::Word notices_{0};
+};
+
+}  // namespace harrow::server
