@@ -33,7 +33,7 @@ harrow_stress_test("the least of each setting" SET GEN0_SIZE=64k LOH_THRESHOLD=4
 harrow_stress_test("the most of each setting" SET GEN0_SIZE=64g LOH_THRESHOLD=256k MAX_TENURING_AGE=15)
 harrow_stress_test("a tight limit" SET HEAP_HARD_LIMIT=16m)
 harrow_stress_test("refusals" SET GEN0_SIZE=1m FORCE=bind_refused,numa_refused,thread_refused,provisional)
-harrow_stress_test("refused memory" SET HEAP_HARD_LIMIT=64m FORCE=memory_refused,trim)
+harrow_stress_test("refused memory" SET HEAP_HARD_LIMIT=32m FORCE=memory_refused,trim)
 harrow_stress_test("no room to work" SET HEAP_COUNT=3 GEN0_SIZE=1m FORCE=no_copy_room,stack_overflow,wake_workers,sweep)
 harrow_stress_test("late workers" SET GEN0_SIZE=1m FORCE=delay_workers,wake_workers,rescue,heap_churn)
 harrow_stress_test("everything compacts" SET GEN0_SIZE=1m FORCE=in_place,compact,compact_large)
