@@ -142,7 +142,7 @@ void Collector::finish_background() noexcept {
 // For a thread that has found no step to do. Gives how long it may sleep before it looks again; zero is until woken.
 join::Nanos Collector::advance_background() noexcept {
   // Evacuation goes with the program's own young collections, unless those are further apart than this.
-  constexpr join::Nanos evacuation_period = 50ms;
+  constexpr join::Nanos evacuation_period = 20ms;
   core::Core& core = *core_;
   const bool forced = config_.forced(core::Force::background);
   if (core.background.is(Stage::idle)) return {};

@@ -136,7 +136,9 @@ int Tuner::workers(int generation, Allocated allocated) const noexcept {
 
 core::YoungPlan Tuner::young_plan(int generation) const noexcept {
   const bool forced = config_.forced(Force::in_place) && collections_ % 2 == 0;
-  return {generation, tenuring_.threshold, tenuring_.promote_in_place || forced};
+  // Only copying refills the gaps in gen2, so it goes on while they are large enough to be worth evacuating.
+  const bool in_place = tenuring_.promote_in_place && evacuation().value.batch_bytes == 0;
+  return {generation, tenuring_.threshold, in_place || forced};
 }
 
 policy::Compaction Tuner::compaction(const Request& request, const core::Occupancy& found,
