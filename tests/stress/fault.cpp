@@ -15,7 +15,7 @@ namespace {
 std::string watched_command;
 
 void say(std::string_view text) {
-  [[maybe_unused]] const auto written = write(STDERR_FILENO, text.data(), text.size());
+  [[maybe_unused]] const auto written = ::write(STDERR_FILENO, text.data(), text.size());
 }
 
 void report(std::string_view what) {
@@ -42,7 +42,7 @@ void watch(const std::string& command, unsigned patience_seconds) {
   action.sa_handler = on_fatal_signal;
   for (const int signal : {SIGABRT, SIGALRM, SIGILL, SIGFPE}) sigaction(signal, &action, nullptr);
   // A sanitizer has more to say about these.
-  if (!HARROW_ADDRESS_SANITIZER && !HARROW_THREAD_SANITIZER) {
+  if (HARROW_ADDRESS_SANITIZER + HARROW_THREAD_SANITIZER == 0) {
     for (const int signal : {SIGSEGV, SIGBUS}) sigaction(signal, &action, nullptr);
   }
   alarm(patience_seconds);
