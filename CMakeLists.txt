@@ -4,6 +4,7 @@ project(harrow VERSION 0.1.0 DESCRIPTION "A parallel, generational, compacting g
 option(HARROW_BUILD_TOOLS "Build the examples, tools and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HARROW_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(HARROW_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
+option(HARROW_BATCH_SOURCES "Compile the sources of a folder as one; turn this off for an editor's index" ON)
 set(HARROW_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -42,12 +43,24 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_options(harrow_internal INTERFACE -mpopcnt) # Compaction counts bits for every reference.
 endif()
 
+# Compiles the sources of each folder as one, which takes a third of the time. Their private names must not clash.
+function(harrow_batch_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP "folder_${group}")
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HARROW_BATCH_SOURCES} UNITY_BUILD_MODE GROUP)
+endfunction()
+
 # Compiles the sources under the given folders once, for every library that is made from them.
 function(harrow_objects name)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   add_library(${name} OBJECT ${sources})
   target_link_libraries(${name} PRIVATE harrow_internal)
+  harrow_batch_by_folder(${name})
   set_target_properties(${name} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()

@@ -20,6 +20,12 @@
 #include "affinity/cpu_set.hpp"
 
 namespace harrow::affinity {
+
+struct NumaNode {
+  int id = 0;
+  std::vector<int> nearest_ids;  // Its own first.
+};
+
 namespace {
 
 using Hwloc = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
@@ -45,19 +51,14 @@ std::vector<hwloc_obj_t> objects(hwloc_topology_t topology, hwloc_obj_type_t typ
   return found;
 }
 
-struct Node {
-  int id = 0;
-  std::vector<int> nearest_ids;  // Its own first.
-};
-
-std::vector<Node> find_nodes(hwloc_topology_t topology) {
+std::vector<NumaNode> find_nodes(hwloc_topology_t topology) {
   const auto release = [topology](hwloc_distances_s* matrix) { hwloc_distances_release(topology, matrix); };
   hwloc_distances_s* matrix = nullptr;
   unsigned matrices = 1;
   hwloc_distances_get_by_type(topology, HWLOC_OBJ_NUMANODE, &matrices, &matrix, HWLOC_DISTANCES_KIND_MEANS_LATENCY, 0);
   const std::unique_ptr<hwloc_distances_s, decltype(release)> distances{matrix, release};
 
-  std::vector<Node> nodes;
+  std::vector<NumaNode> nodes;
   const auto all = objects(topology, HWLOC_OBJ_NUMANODE);
   for (hwloc_obj_t from : all) {
     std::vector<std::tuple<bool, hwloc_uint64_t, int>> ranked;
@@ -68,7 +69,7 @@ std::vector<Node> find_nodes(hwloc_topology_t topology) {
       ranked.emplace_back(to != from, there, to->os_index);
     }
     std::sort(ranked.begin(), ranked.end());
-    Node& node = nodes.emplace_back(Node{static_cast<int>(from->os_index), {}});
+    NumaNode& node = nodes.emplace_back(NumaNode{static_cast<int>(from->os_index), {}});
     for (const auto& rank : ranked) node.nearest_ids.push_back(std::get<int>(rank));
   }
   return nodes;
@@ -96,7 +97,7 @@ std::size_t find_last_level_cache(hwloc_topology_t topology) {
 
 struct Topology::State {
   // Fixed after construction.
-  std::vector<Node> nodes;
+  std::vector<NumaNode> nodes;
   std::size_t cache_bytes = 0;
   bool this_system = true;
   int capacity = 0;
@@ -114,7 +115,8 @@ struct Topology::State {
       const unsigned id = cpu->os_index;
       const int home = home_node_id(hwloc_nodes, id);
       // A node that was plugged in after start-up has no index, so its CPUs join the first.
-      const auto node = std::find_if(nodes.begin(), nodes.end(), [home](const Node& each) { return each.id == home; });
+      const auto node =
+          std::find_if(nodes.begin(), nodes.end(), [home](const NumaNode& each) { return each.id == home; });
       node_of[id] = static_cast<std::int16_t>(node != nodes.end() ? node - nodes.begin() : 0);
       hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_CORE, cpu);
       core_of[id] = static_cast<std::int16_t>(hwloc_bitmap_first((core != nullptr ? core : cpu)->cpuset));
@@ -180,7 +182,7 @@ int Topology::prefer_node(void* address, std::size_t bytes, int node) const noex
   if (!state_->this_system) return 0;
   // The raw call, because hwloc's allocates. It gives EINVAL for a node that has no memory or is outside the cpuset.
   for (const int id : state_->nodes[node].nearest_ids) {
-    const CpuSet mask{id};                  // Node masks have the layout of CPU masks.
+    const CpuSet mask{id};                  // NumaNode masks have the layout of CPU masks.
     const auto bits = std::size_t{2} + id;  // The kernel reads one bit fewer than it is told.
     if (::syscall(SYS_mbind, address, bytes, long{MPOL_PREFERRED}, mask.mask(), bits, 0L) == 0) return 0;
     if (errno != EINVAL) return errno;
