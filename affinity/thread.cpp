@@ -45,6 +45,20 @@ bool is_asleep(pid_t thread) noexcept {
   return name_end != std::string_view::npos && name_end + 2 < line.size() && line[name_end + 2] != 'R';
 }
 
+void set_time_slice(std::chrono::nanoseconds slice) noexcept {
+  // The first version of the kernel's sched_attr, which glibc does not declare.
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 || attributes.policy != SCHED_OTHER) return;
+  attributes.runtime = slice.count();
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 void set_thread_name(const char* name) noexcept { ::prctl(PR_SET_NAME, name); }
 
 clockid_t cpu_clock() noexcept {

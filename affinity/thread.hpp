@@ -24,6 +24,9 @@ std::optional<CpuSet> get_affinity(pid_t thread) noexcept;
 // Whether a thread of this process waits for something other than a CPU. False if /proc does not say.
 bool is_asleep(pid_t thread) noexcept;
 
+// Asks for the calling thread's time slice, or with zero for the usual one. Kernels before 6.12 ignore it.
+void set_time_slice(std::chrono::nanoseconds slice) noexcept;
+
 // Names the calling thread. The kernel keeps the first 15 bytes.
 void set_thread_name(const char* name) noexcept;
 

@@ -10,7 +10,7 @@ namespace harrow::core {
 namespace {
 
 constexpr std::size_t not_found = SIZE_MAX;
-constexpr RegionIndex large_headroom = 64;
+constexpr RegionIndex large_headroom = 128;
 
 // Eight classes to each doubling. Gives the class, and the least count in it.
 constexpr std::pair<std::size_t, std::size_t> size_class(std::size_t pages) {
@@ -123,8 +123,9 @@ RegionIndex Pool::choose_region(Node& node) noexcept {
   // rest of its last region.
   const auto clear_of_large = [&](auto find) {
     const RegionIndex region = (this->*find)(node, 0);
-    const bool in_the_way = node.large_end != 0 && region - node.large_end < large_headroom;
-    return in_the_way ? (this->*find)(node, round_up(node.large_end + large_headroom, unit_regions)) : region;
+    // A bound that crept along with them would leave a comb of short runs behind.
+    const RegionIndex bound = round_up(node.large_end, large_headroom);
+    return region >= node.large_end && region < bound ? (this->*find)(node, bound) : region;
   };
   const auto committed = [&](RegionIndex region) {
     return region != no_region && commit(node, region, region + 1) ? region : no_region;
@@ -153,6 +154,26 @@ RegionIndex Pool::take_region(int node, Space space, int age, int heap) noexcept
     return region;
   }
   return no_region;
+}
+
+bool Pool::warm_unit(int index) noexcept {
+  Node& node = nodes_[index];
+  std::unique_lock guard(node.lock);
+  RegionIndex first = round_down(node.lowest_cold, unit_regions);
+  while (first < node.used_end.load() && cold_regions(first, first + unit_regions) != unit_regions)
+    first += unit_regions;
+  const RegionIndex last = first + unit_regions;
+  if (last > node.first + node_regions_ || !commit(node, first, last)) return false;
+  // Taken meanwhile, so that nobody waits for the same page.
+  bits::set(used_pages_, first * region_pages, last * region_pages);
+  for (RegionIndex region = first; region < last; ++region) set_warm(node, region, false);
+  guard.unlock();
+  for (Address page = arena_.span(first).begin; page < arena_.span(last).begin; page += page_bytes)
+    *at<volatile char>(page) = 0;
+  guard.lock();
+  bits::clear(used_pages_, first * region_pages, last * region_pages);
+  for (RegionIndex region = first; region < last; ++region) set_warm(node, region, true);
+  return true;
 }
 
 void Pool::mark_free(Node& node, RegionIndex region) noexcept {

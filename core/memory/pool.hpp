@@ -45,6 +45,10 @@ class Pool {
   // the next call of any member, so it needs the world stopped and one thread.
   Span slide_pages(Span pages) noexcept;
 
+  // Makes one more unit of a node warm, if the limit allows. A first touch of a huge page can take milliseconds, which
+  // is better spent here than in a pause or a request. Gives whether it did.
+  bool warm_unit(int node) noexcept;
+
   // Gives warm regions back to the kernel, highest first, until `keep_bytes` are left. Gives how much went back.
   std::size_t release(std::size_t keep_bytes) noexcept;
   // Gives back free pages inside a region that stays in use, and goes on counting it whole. False if it cannot.

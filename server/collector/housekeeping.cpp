@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "affinity/thread.hpp"
 #include "core/phases/sweep.hpp"
 #include "server/collector/collector.hpp"
 
@@ -70,7 +71,8 @@ bool Collector::tick(bool read_machine) {
   std::unique_lock turn(turn_);
   if (read_machine) follow_machine();
   if (no_gc_.active()) return false;
-  const Tuner::Tick decided = tuner_.tick(join::now(), join::Nanos{total_pause_.load()});
+  const Tuner::Tick decided = tuner_.tick(join::now(), join::Nanos{total_pause_.load()},
+                                          affinity::cpu_time(CLOCK_PROCESS_CPUTIME_ID).value_or(0ns));
 
   const int heaps_before = core.heap_count.load();
   const policy::Decision<int> heaps = tuner_.heaps();
@@ -96,6 +98,10 @@ bool Collector::tick(bool read_machine) {
   turn.unlock();
   if (resize) log_heap_count(heaps_before, heaps);
   give_back(std::min(decided.keep_bytes, policy::less_or_zero(limit, in_use)), decided.quiet || over_limit);
+  const std::size_t missing = policy::less_or_zero(decided.warm_bytes, core.pool.warm_bytes());
+  for (std::size_t unit = 0; unit * core::unit_bytes < missing; ++unit) {
+    if (!core.pool.warm_unit(core.heaps[unit % core.heap_count.load()].node())) break;
+  }
   return decided.quiet;
 }
 

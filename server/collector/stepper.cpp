@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <string>
+#include <utility>
 
 #include "affinity/thread.hpp"
 #include "join/rescue.hpp"
@@ -10,6 +11,9 @@
 namespace harrow::server {
 
 using namespace std::chrono_literals;
+
+// A request that wants the CPU waits for one step at most.
+constexpr join::Nanos step_time = 100us;
 
 bool Stepper::start(int count, const affinity::CpuSet& cpus) noexcept try {
   if (ending_.load()) return true;
@@ -61,8 +65,6 @@ void Stepper::await_closed() noexcept {
 }
 
 bool Stepper::step() noexcept {
-  // A request that wants this CPU waits for one step at most.
-  constexpr join::Nanos step_time = 100us;
   if (!open_.load()) return false;
   join::Watched& self = join::Watched::current();
   self.expose();
@@ -78,10 +80,15 @@ bool Stepper::step() noexcept {
 }
 
 void Stepper::serve(int index) noexcept {
+  bool gentle = true;
   for (std::uint32_t seen = notices_.load(); !ending_.load(); seen = notices_.load()) {
     const bool wanted = index < wanted_.load();
     if (wanted && step()) {
-      if (gentle_.load()) sched_yield();
+      // Yielding gives up the rest of the time slice, so a slice no longer than a step keeps the thread its full share.
+      if (const bool now_gentle = gentle_.load(); std::exchange(gentle, now_gentle) != now_gentle) {
+        affinity::set_time_slice(gentle ? 0us : step_time);
+      }
+      sched_yield();
     } else {
       // Another's step may leave work behind, and rings no bell for it.
       join::sleep_on(notices_, seen, index == 0 ? advance_() : wanted && open_.load() ? 1ms : 0ms);

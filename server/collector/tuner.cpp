@@ -264,7 +264,7 @@ void Tuner::after_full(const Request& request, bool thorough, const Outcome& out
   datas_ = policy::datas_at_tick(datas_, {}, 0, bounds());
 }
 
-Tuner::Tick Tuner::tick(join::Nanos time, join::Nanos paused) noexcept {
+Tuner::Tick Tuner::tick(join::Nanos time, join::Nanos paused, join::Nanos cpu_time) noexcept {
   const Allocated pending = allocated_since_collection(core_);
   // A collection takes unused contexts back, so a total can fall a little.
   const auto since_tick = [](std::uint64_t total, std::uint64_t& ticked) {
@@ -281,14 +281,20 @@ Tuner::Tick Tuner::tick(join::Nanos time, join::Nanos paused) noexcept {
                                        .allocated = young + large,
                                        .heap_size = live() + pending.small + pending.large,
                                        .live = full_live_,
-                                       .expected_pause = policy::full_work(small) / most_heaps_});
+                                       .expected_pause = policy::full_work(small) / most_heaps_,
+                                       .cpu_time = cpu_time - paused - std::exchange(cpu_ticked_, cpu_time - paused)});
   const auto keep = policy::free_bytes_to_keep({.elapsed = elapsed,
                                                 .allocated = young,
                                                 .old_allocated = promoted + large,
                                                 .gen0_budget = gen0_budget().value,
                                                 .old_budget = old_budget_,
                                                 .pressure = memory_.pressure});
-  return {.collect = idle_.collect, .quiet = idle_.quiet, .keep_bytes = keep.value};
+  const std::size_t ahead = mode_ == LatencyMode::batch ? 0 : policy::free_bytes_to_prepare(promoted, memory_.pressure);
+  const std::size_t warm = ahead ? ahead + less_or_zero(gen0_budget().value, pending.small) : 0;
+  return {.collect = idle_.collect,
+          .quiet = idle_.quiet,
+          .warm_bytes = std::min(warm, keep.value),
+          .keep_bytes = keep.value};
 }
 
 bool Tuner::is_worthwhile(int generation) const noexcept {

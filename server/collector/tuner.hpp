@@ -90,10 +90,11 @@ class Tuner {
   struct Tick {
     bool collect = false;
     bool quiet = false;
+    std::size_t warm_bytes = 0;  // The least free memory to have resident.
     std::size_t keep_bytes = 0;  // Of free memory.
   };
   // `paused` is the total of all pauses so far.
-  Tick tick(join::Nanos time, join::Nanos paused) noexcept;
+  Tick tick(join::Nanos time, join::Nanos paused, join::Nanos cpu_time) noexcept;
 
   // Whether much of what makes that generation due is spent.
   [[nodiscard]] bool is_worthwhile(int generation) const noexcept;
@@ -174,6 +175,7 @@ class Tuner {
   std::uint64_t old_ticked_ = 0;
   std::uint64_t large_ticked_ = 0;
   join::Nanos running_ticked_;
+  join::Nanos cpu_ticked_{};
 };
 
 }  // namespace harrow::server

@@ -43,7 +43,7 @@ constexpr Bytes background_start(Bytes budget, Bytes intake) {
 }
 
 enum class Pace : std::uint8_t {
-  gentle,           // Workers yield after every step.
+  gentle,           // Workers take what time the program leaves.
   hard,             // They take their share of the CPUs.
   allocators_help,  // Threads that need more memory work too, until the cycle ends.
 };

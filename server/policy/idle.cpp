@@ -17,7 +17,9 @@ Seconds quiet_needed(const Idle& state, const IdleTick& tick) {
   const double gain_share = std::clamp(share(gain, tick.heap_size), 0.05, 0.5);
   // Past 10 s of quiet, a longer wait says little more about the next request.
   const Seconds wait = std::clamp(Seconds{10}, 4 * tick.expected_pause, 10 * tick.expected_pause);
-  return std::max(wait * 0.5 / gain_share, Seconds{0.5});
+  // A process that computes without allocating is not idle, and would feel the pause.
+  const Seconds least = tick.cpu_time > tick.elapsed / 2 ? Seconds{10} : Seconds{0.5};
+  return std::max(wait * 0.5 / gain_share, least);
 }
 
 }  // namespace
@@ -49,6 +51,11 @@ Idle idle_after_collection(Idle state, Seconds pause, Bytes before, Bytes after)
   state.collect = false;
   state.rest = pause * (fruitful ? 50 : 500);
   return state;
+}
+
+// Enough for two more ticks. A heap that grows faster than the cap is being built, and has no requests to protect.
+Bytes free_bytes_to_prepare(Bytes promoted, Pressure pressure) {
+  return promoted < mib / 4 || pressure != Pressure::normal ? 0 : std::min(2 * promoted + 2 * mib, 32 * mib);
 }
 
 Decision<Bytes> free_bytes_to_keep(const KeepSnapshot& snapshot) {

@@ -11,6 +11,7 @@ struct IdleTick {
   Bytes heap_size = 0;       // Of all generations, garbage included.
   Bytes live = 0;            // As the last full collection found it.
   Seconds expected_pause{};  // Of a full collection now.
+  Seconds cpu_time{};        // That the process used since the tick before, less pauses.
 };
 
 struct Idle {
@@ -37,6 +38,9 @@ struct KeepSnapshot {
   Bytes old_budget = 0;
   Pressure pressure = Pressure::normal;
 };
+
+// Free bytes to have resident ahead of need, beyond what is left of gen0's budget. `promoted` is since the tick before.
+Bytes free_bytes_to_prepare(Bytes promoted, Pressure pressure);
 
 // Free bytes to keep resident. The rest goes back to the kernel.
 Decision<Bytes> free_bytes_to_keep(const KeepSnapshot& snapshot);

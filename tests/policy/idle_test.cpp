@@ -62,3 +62,17 @@ TEST_CASE("free memory is kept only if it will soon be used", "[policy]") {
   CHECK(free_bytes_to_keep({1s, 2000 * mib, 2000 * mib, 64 * mib, 200 * mib}).value == 280 * mib);
   CHECK(free_bytes_to_keep({1s, 2000 * mib, 2000 * mib, 64 * mib, 200 * mib, Pressure::very_high}).value == 80 * mib);
 }
+
+TEST_CASE("a process that computes without allocating is left alone for ten seconds", "[policy]") {
+  TickingProcess process{{1s, 0, 70 * mib, 44 * mib, 15ms, 900ms}, 44 * mib};
+  CHECK(process.run(3, 65 * mib) == 0);
+  CHECK(process.run(9, 0) == 0);
+  CHECK(process.run(1, 0) == 1);
+}
+
+TEST_CASE("memory is touched ahead of steady promotion, unless it is short", "[policy]") {
+  CHECK(free_bytes_to_prepare(0, Pressure::normal) == 0);
+  CHECK(free_bytes_to_prepare(3 * mib, Pressure::normal) == 8 * mib);
+  CHECK(free_bytes_to_prepare(500 * mib, Pressure::normal) == 32 * mib);
+  CHECK(free_bytes_to_prepare(3 * mib, Pressure::high) == 0);
+}
