@@ -33,6 +33,12 @@ if(PROJECT_IS_TOP_LEVEL)
 else()
   set_target_properties(harrow_shared PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
+
+# A sanitizer cannot be loaded into a runtime that was built without it.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT HARROW_SANITIZE AND PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(dotnet)
+endif()
+
 if(HARROW_BUILD_TOOLS)
   add_subdirectory(examples)
 endif()

@@ -2,8 +2,8 @@
 # The peers: how each is installed, built and run. Sourced after scripts/common.sh, not run.
 
 # shellcheck disable=SC2034 # For the script that sources this.
-all_peers=(harrow harrow-1 harrow-fixed dotnet-server dotnet-datas dotnet-workstation java-parallel java-g1 java-zgc
-  boehm mimalloc)
+all_peers=(harrow harrow-1 harrow-fixed harrow-dotnet dotnet-server dotnet-datas dotnet-workstation java-parallel
+  java-g1 java-zgc boehm mimalloc)
 
 build=${root:?}/build
 conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/harrow/peers
@@ -17,16 +17,23 @@ install_from_conda() {
   done
   ((${#missing[@]})) || return 0
   command -v micromamba >/dev/null ||
-    die "micromamba is needed to install ${missing[*]} from conda-forge. Put it on PATH, or choose other --peers."
+    die "micromamba is needed to install ${missing[*]} from conda-forge. Put it on PATH."
   [[ ! -d $conda_prefix/conda-meta ]] || verb=install
   say "Installing ${missing[*]} into $conda_prefix"
   micromamba "$verb" -y -q -p "$conda_prefix" -c conda-forge "${missing[@]}"
 }
 
+install_dotnet() { install_from_conda dotnet-sdk=10 dotnet-aspnetcore=10; }
+has_dotnet() { [[ -d $DOTNET_ROOT/sdk && -d $DOTNET_ROOT/shared/Microsoft.AspNetCore.App ]]; }
+
 # prepare_peer PEER: installs and builds what is missing or out of date.
 prepare_peer() {
   local source out
   case $1 in
+    harrow-dotnet)
+      compile "$build" harrow_dotnet
+      prepare_peer dotnet-server
+      ;;
     harrow*) compile "$build" harrow-bench ;;
     boehm)
       install_packages libgc-dev
@@ -37,7 +44,7 @@ prepare_peer() {
       compile "$build" mimalloc-bench
       ;;
     dotnet-*)
-      install_from_conda dotnet-sdk=10 dotnet-aspnetcore=10
+      install_dotnet
       source=$root/perf/peers/Workloads.cs out=$build/peers/dotnet
       mkdir -p "$out"
       [[ $out/Workloads.runtimeconfig.json -nt $source ]] || "$root/perf/peers/csbuild" "$out/Workloads.dll" "$source"
@@ -57,12 +64,13 @@ peer_command() {
   case $1 in
     harrow-1) command+=(HARROW_HEAP_COUNT=1) ;;&
     harrow-fixed) command+=(HARROW_DATAS=0) ;;&
-    harrow*) command+=(${cap:+"HARROW_HEAP_HARD_LIMIT=${cap}MiB"} "$build/bin/harrow-bench") ;;
+    harrow | harrow-1 | harrow-fixed) command+=(${cap:+"HARROW_HEAP_HARD_LIMIT=${cap}MiB"} "$build/bin/harrow-bench") ;;
 
+    harrow-dotnet) command+=(DOTNET_gcServer=1 "DOTNET_GCPath=$build/lib/libharrow_dotnet.so") ;;&
     dotnet-server) command+=(DOTNET_gcServer=1 DOTNET_GCDynamicAdaptationMode=0) ;;&
     dotnet-datas) command+=(DOTNET_gcServer=1 DOTNET_GCDynamicAdaptationMode=1) ;;&
     dotnet-workstation) command+=(DOTNET_gcServer=0) ;;&
-    dotnet-*)
+    dotnet-* | harrow-dotnet)
       command+=(${cap:+"DOTNET_GCHeapHardLimit=$(printf %x $((cap << 20)))"})
       command+=("$DOTNET_ROOT/dotnet" "$build/peers/dotnet/Workloads.dll")
       ;;

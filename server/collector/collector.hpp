@@ -98,6 +98,10 @@ class Collector {
   void after_fork(bool in_child) noexcept;
 
   [[nodiscard]] Statistics statistics() const noexcept;
+  // For Host::begin_collection. The record is whole once the next collection begins or the world is to restart.
+  [[nodiscard]] const CollectionRecord& record_under_way() const noexcept { return drafts_[draft_count_ - 1].record; }
+  // For whoever has the turn. `new_small` is what has been allocated since the last collection.
+  [[nodiscard]] HeapSizes heap_sizes(std::size_t new_small) const noexcept;
   [[nodiscard]] const History& history() const noexcept { return history_; }
   [[nodiscard]] const Config& config() const noexcept { return config_; }
   [[nodiscard]] const Log& log() const noexcept { return log_; }
@@ -147,7 +151,6 @@ class Collector {
   [[nodiscard]] std::uint64_t next_index() const noexcept;
   void describe_heap(CollectionRecord& record) noexcept;
   void count_pause(CollectionRecord& record) noexcept;
-  [[nodiscard]] HeapSizes heap_sizes(std::size_t new_small) const noexcept;
   void describe_outcome(Draft& draft, const Tuner::Outcome& outcome) noexcept;
   std::vector<CollectionRecord> finish_records(const core::Suspension& suspension, join::Nanos throttled) noexcept;
   void log_heap_count(int before, policy::Decision<int> after) const noexcept;

@@ -1,0 +1,191 @@
+#include "server/dotnet/host.hpp"
+
+#include <limits>
+
+#include "server/dotnet/model.hpp"
+
+namespace harrow::dotnet {
+namespace {
+
+// The runtime hands its part back with each root.
+struct RootScan : ScanContext {
+  core::RootVisitor* visitor = nullptr;
+  const core::Tables* tables = nullptr;
+};
+
+void report_root(Address* slot, ScanContext* context, std::uint32_t flags) noexcept {
+  enum Flag : std::uint32_t { interior = 1, pinned = 2 };
+  const RootScan& scan = *static_cast<RootScan*>(context);
+  const Address where = core::address_of(slot);
+  // Statics are in the heap, in arrays that handles hold.
+  if (!*slot || scan.tables->contains(where)) return;
+  // A local of the stack walk itself, which is gone by the time that anything moves.
+  const Span walk{core::address_of(__builtin_frame_address(0)), core::address_of(context)};
+  if (flags & pinned) scan.visitor->pin(*slot);
+  else if (walk.contains(where)) scan.visitor->keep(*slot);
+  else if (flags & interior) scan.visitor->interior_slot(slot);
+  else scan.visitor->slot(where);
+}
+
+}  // namespace
+
+Host::Host(server::Resolved settings, std::size_t memory_limit)
+    : settings_(std::move(settings)),
+      memory_limit_(memory_limit),
+      collector_(settings_, describe_model(), *this, handle_table),
+      allocation_(collector_) {
+  change_barrier(BarrierChange::initialise);
+}
+
+// The whole heap counts as young, so the barrier goes by the table of generations alone.
+void Host::change_barrier(BarrierChange::Operation operation) noexcept {
+  const core::Tables& tables = core().arena;
+  const auto biased = [&](const std::uint8_t* table, int shift) {
+    return core::address_of(table) - (tables.base >> shift);
+  };
+  const Span heap{tables.base, tables.base + tables.bytes};
+  clr->change_barrier(
+      {.operation = operation,
+       .world_is_stopped = true,
+       .check_upper_bound = false,
+       .cards = biased(tables.cards, Model::barrier.card_shift),
+       .summaries = biased(tables.summaries, Model::barrier.summary_shift),
+       .heap = heap,
+       .young = heap,
+       .watch = operation == BarrierChange::watch_on ? biased(tables.watch, Model::barrier.watch_shift) : 0,
+       .generations = biased(tables.generations, core::region_shift),
+       .region_shift = core::region_shift,
+       .bit_cards = false});
+}
+
+bool Host::claim_thread(Context& context) const noexcept {
+  return __atomic_exchange_n(&context.scanned_in, root_scans_, __ATOMIC_SEQ_CST) != root_scans_;
+}
+
+// A region that is promoted where it stands has its new generation from the start of the collection.
+bool Host::is_young(Address object) noexcept {
+  const core::Tables& tables = core().arena;
+  return tables.generation(object) < 2 || tables.fate(object) != core::Fate::kept;
+}
+
+bool Host::survives(Address object) noexcept { return !object || core().phases->survivor(object); }
+
+int Host::generation_of(Address object) noexcept {
+  const core::Tables& tables = core().arena;
+  if (!tables.contains(object)) return std::numeric_limits<int>::max();
+  return tables.region(object).space == core::Space::immovable && !refiling_.load() ? 2 : tables.generation(object);
+}
+
+void Host::blocking(core::FunctionRef<void()> wait) {
+  const bool was_cooperative = clr->go_preemptive();
+  wait();
+  if (was_cooperative) clr->go_cooperative();
+}
+
+core::Suspension Host::stop_world() noexcept {
+  clr->suspend();
+  return {};
+}
+
+void Host::restart_world() noexcept {
+  report_end();
+  clr->restart();
+}
+
+// No thread is stopped inside an allocation, so none keeps its context.
+std::size_t Host::retire_contexts(core::FunctionRef<void(Span)> /*reserve*/) noexcept {
+  return allocation_.retire_contexts();
+}
+
+void Host::begin_collection(int generation) noexcept {
+  report_end();
+  allocation_.no_gc_callback().end_region();
+  unreported_ = &collector_.record_under_way();
+  begin_root_scan();
+  events.start(*unreported_);
+  clr->tell_profiler_of_start(generation, unreported_->trigger == Trigger::induced);
+  clr->start_work(generation);
+  clr->before_roots(generation, false);
+}
+
+void Host::begin_root_scan() noexcept {
+  if (++root_scans_ == 0) ++root_scans_;  // A new context has zero.
+}
+
+void Host::scan_roots(int seat, core::RootVisitor& visitor) noexcept {
+  RootScan scan{{.worker = seat, .workers = core().gang.seats()}, &visitor, &core().arena};
+  clr->scan_roots(report_root, core().generation, scan);
+}
+
+void Host::after_strong_tracing() noexcept {
+  ScanContext scan;
+  clr->after_roots(core().generation, scan);
+}
+
+std::optional<core::Ready> Host::classify_finalizable(Address reference) noexcept {
+  if (clr->finalize_eagerly(reference) || take_suppression(reference)) return std::nullopt;
+  const bool critical = MethodTable::of(*core::at<Header>(reference)).flags & MethodTable::critical_finalizer;
+  return critical ? core::Ready::critical_finalizer : core::Ready::finalizer;
+}
+
+void Host::update_weak_tables(core::Forwarding forward) noexcept {
+  ScanContext scan;
+  clr->scan_sync_blocks([](Address* slot, void*, void*,
+                           void* forwarding) { *slot = (*static_cast<core::Forwarding*>(forwarding))(*slot); },
+                        scan, &forward);
+}
+
+void Host::end_collection(int generation) noexcept {
+  tally_ = core().total();
+  refiling_.store(true);
+  clr->refile_sync_blocks(generation == 2 && tally_.young_regions != 0);
+  refiling_.store(false);
+  clr->done(generation);
+}
+
+void Host::set_write_watch(bool on) noexcept {
+  change_barrier(on ? BarrierChange::watch_on : BarrierChange::watch_off);
+}
+
+// Each pause of a background collection is the tail of a young collection's.
+void Host::begin_background_roots(bool first) noexcept {
+  begin_root_scan();
+  if (!first) return;
+  report_end();
+  events.start_background(collector_.record_under_way());
+  clr->start_work(oldest_generation);
+  clr->before_roots(oldest_generation, true);
+}
+
+void Host::end_background() noexcept {
+  report_end();
+  clr->done(oldest_generation);
+  CollectionRecord outcome;
+  outcome.generation = oldest_generation;
+  outcome.after = collector_.heap_sizes(0);
+  outcome.finalizers_pending = core().ready.size();
+  events.end_background(outcome);
+  // The runtime frees unloaded types on the finalizer thread, and not while a background collection runs.
+  after_collection();
+}
+
+void Host::report_end() noexcept {
+  const CollectionRecord* record = std::exchange(unreported_, nullptr);
+  if (!record) return;
+  clr->tell_profiler_of_end(record->index, record->generation, reason_of(*record), false);
+  events.end(*record, tally_);
+}
+
+// The finalizer thread has work of the runtime's too, so it is told even when nothing is queued.
+void Host::after_collection() noexcept { clr->wake_finalizer(core().ready.size() != 0); }
+
+// The caller may hold a lock that a finalizer wants, or be the finalizer thread, so it cannot wait for ever.
+bool Host::await_finalizers() {
+  const core::ReadyQueue& ready = core().ready;
+  const std::size_t before = ready.size();
+  const join::Nanos end = join::now() + std::chrono::milliseconds(100);
+  join::nap_until([&] { return ready.size() == 0 || join::now() > end; });
+  return ready.size() < before;
+}
+
+}  // namespace harrow::dotnet

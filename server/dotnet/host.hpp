@@ -1,0 +1,78 @@
+// The .NET host: what the collector asks of the runtime. The runtime stops its threads and walks their stacks itself.
+#pragma once
+
+#include <atomic>
+
+#include "server/dotnet/allocation.hpp"
+#include "server/dotnet/frozen.hpp"
+
+namespace harrow::dotnet {
+
+// Handles are made before the heap is.
+inline constinit core::HandleTable handle_table;
+
+class Host final : public core::Host {
+ public:
+  // Throws SettingsError or std::bad_alloc.
+  Host(server::Resolved settings, std::size_t memory_limit);
+
+  [[nodiscard]] server::Collector& collector() noexcept { return collector_; }
+  [[nodiscard]] core::Core& core() noexcept { return collector_.core(); }
+  [[nodiscard]] Allocation& allocation() noexcept { return allocation_; }
+  [[nodiscard]] FrozenSegments& frozen() noexcept { return frozen_; }
+  [[nodiscard]] const server::Resolved& settings() const noexcept { return settings_; }
+  // Of the machine or the container, at the start.
+  [[nodiscard]] std::size_t memory_limit() const noexcept { return memory_limit_; }
+  [[nodiscard]] join::Nanos age() const noexcept { return join::now() - began_; }
+
+  // What the runtime asks back in a collection.
+
+  // True for one of the workers that ask, which then scans the context's thread.
+  bool claim_thread(Context& context) const noexcept;
+  // Below 2, the runtime offers only the sync blocks of young objects.
+  [[nodiscard]] int condemned_generation() noexcept { return core().evacuates_old ? 2 : core().generation; }
+  [[nodiscard]] bool is_young(Address object) noexcept;
+  [[nodiscard]] bool survives(Address object) noexcept;
+  // As programs expect it: large and pinned objects are in 2, and frozen ones in the greatest integer.
+  [[nodiscard]] int generation_of(Address object) noexcept;
+
+  void blocking(core::FunctionRef<void()> wait) override;
+  core::Suspension stop_world() noexcept override;
+  void restart_world() noexcept override;
+  std::size_t retire_contexts(core::FunctionRef<void(Span)> reserve) noexcept override;
+  void begin_collection(int generation) noexcept override;
+  void scan_roots(int seat, core::RootVisitor& visitor) noexcept override;
+  bool is_counted_root(Address reference) noexcept override { return clr->is_counted_root(reference); }
+  void after_strong_tracing() noexcept override;
+  std::optional<core::Ready> classify_finalizable(Address reference) noexcept override;
+  void update_weak_tables(core::Forwarding forward) noexcept override;
+  void end_collection(int generation) noexcept override;
+  void set_write_watch(bool on) noexcept override;
+  void begin_background_roots(bool first) noexcept override;
+  void end_background() noexcept override;
+  void after_collection() noexcept override;
+  bool await_finalizers() override;
+
+ private:
+  void change_barrier(BarrierChange::Operation operation) noexcept;
+  void begin_root_scan() noexcept;
+  void report_end() noexcept;
+
+  const server::Resolved settings_;
+  const std::size_t memory_limit_;
+  const join::Nanos began_ = join::now();
+  server::Collector collector_;
+  Allocation allocation_;
+  FrozenSegments frozen_;
+
+  // The leader writes these, with the world stopped.
+  std::uint32_t root_scans_ = 0;
+  const CollectionRecord* unreported_ = nullptr;  // A record is whole only some time after end_collection.
+  core::Tally tally_;                             // Of that collection.
+  std::atomic<bool> refiling_{false};             // The runtime is asking which sync blocks have become young.
+};
+
+// Set when the runtime starts the heap, and never destroyed: threads may still run while the process exits.
+inline Host* host = nullptr;
+
+}  // namespace harrow::dotnet
