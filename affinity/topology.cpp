@@ -182,7 +182,7 @@ int Topology::prefer_node(void* address, std::size_t bytes, int node) const noex
   if (!state_->this_system) return 0;
   // The raw call, because hwloc's allocates. It gives EINVAL for a node that has no memory or is outside the cpuset.
   for (const int id : state_->nodes[node].nearest_ids) {
-    const CpuSet mask{id};                  // NumaNode masks have the layout of CPU masks.
+    const CpuSet mask{id};                  // Node masks have the layout of CPU masks.
     const auto bits = std::size_t{2} + id;  // The kernel reads one bit fewer than it is told.
     if (::syscall(SYS_mbind, address, bytes, long{MPOL_PREFERRED}, mask.mask(), bits, 0L) == 0) return 0;
     if (errno != EINVAL) return errno;

@@ -217,7 +217,7 @@ void Tuner::after_young(int generation, const Outcome& outcome) noexcept {
                                      bounds());
 }
 
-void Tuner::set_old_budget(std::size_t freed, join::Nanos interval, join::Nanos cost) noexcept {
+void Tuner::set_old_budget(std::size_t freed, join::Nanos interval, join::Nanos cost, bool background) noexcept {
   old_budget_ = policy::old_budget({.live = old_size(),
                                     .taken_in = gen2_spent_ + large_spent_,
                                     .freed = freed,
@@ -225,7 +225,8 @@ void Tuner::set_old_budget(std::size_t freed, join::Nanos interval, join::Nanos 
                                     .pause = cost,
                                     .room = memory_.room,
                                     .pressure = memory_.pressure,
-                                    .conserve = config_.conserve_memory})
+                                    .conserve = config_.conserve_memory,
+                                    .background = background})
                     .value;
   gen2_spent_ = large_spent_ = 0;
   full_pause_ = cost;
@@ -238,7 +239,7 @@ void Tuner::after_full(const Request& request, bool thorough, const Outcome& out
   const join::Nanos interval = outcome.start - std::exchange(full_end_, last_end_);
   const std::size_t old_before = outcome.before.used(2) + outcome.before.large;
   const std::size_t young_survived = core::sum(outcome.tally.stayed) - outcome.tally.stayed[core::tenured_age];
-  set_old_budget(less_or_zero(old_before + young_survived, live()), interval, outcome.pause);
+  set_old_budget(less_or_zero(old_before + young_survived, live()), interval, outcome.pause, false);
   gen1_spent_ = gen1_survived_ = cards_kept_ = 0;
 
   const std::size_t gen2_size = sizes.movable[2].used + sizes.movable[2].gaps;

@@ -125,7 +125,7 @@ class Tuner {
   [[nodiscard]] std::size_t old_threshold() const noexcept;
   [[nodiscard]] bool is_cycle_running() const noexcept;
   [[nodiscard]] policy::Seconds pause_target() const noexcept;
-  void set_old_budget(std::size_t freed, join::Nanos interval, join::Nanos cost) noexcept;
+  void set_old_budget(std::size_t freed, join::Nanos interval, join::Nanos cost, bool background) noexcept;
   void assess_memory() noexcept;
   void after_any(const Outcome& outcome) noexcept;
   [[nodiscard]] policy::DatasBounds bounds() const noexcept;

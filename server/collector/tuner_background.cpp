@@ -117,7 +117,7 @@ void Tuner::after_background(std::size_t freed, join::Nanos work) noexcept {
   assess_memory();
   const join::Nanos time = join::now();
   // The work would have taken a blocking collection about this long.
-  set_old_budget(freed, time - std::exchange(full_end_, time), work / most_heaps_);
+  set_old_budget(freed, time - std::exchange(full_end_, time), work / most_heaps_, true);
 }
 
 }  // namespace harrow::server

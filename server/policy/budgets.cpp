@@ -84,6 +84,9 @@ Decision<Bytes> old_budget(const OldSnapshot& snapshot) {
   if (snapshot.freed < snapshot.taken_in / 4) {
     // Doubling keeps the cost of building a heap in proportion to its final size.
     at_most(budget, size, "the heap is growing, so it may double");
+  } else if (snapshot.background) {
+    // Garbage made during the cycle survives it, and gaps wait for evacuation, so the rest of the memory goes to those.
+    at_most(budget, size / 4, "a quarter of the live size, after a background collection");
   } else {
     at_most(budget, size / 2, "half the live size");
     at_least(budget, std::min(budget_for(hard_share), size), "full collections are costly");

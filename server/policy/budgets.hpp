@@ -47,6 +47,7 @@ struct OldSnapshot {
   Bytes room = unbounded;
   Pressure pressure = Pressure::normal;
   int conserve = 0;  // 1 to 9: tenths of the old space that should be live. 0 is off.
+  bool background = false;
 };
 
 // One budget for gen2 and large objects together.
