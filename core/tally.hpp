@@ -31,6 +31,7 @@ struct Tally {
   BytesByAge stayed{};     // In a full collection, all that survived.
   std::size_t marked = 0;  // Of small objects.
   std::size_t marked_large = 0;
+  std::size_t waiting = 0;   // Of gen0's survivors in a young collection, those that wait for the finalizer thread.
   std::size_t extents = 0;   // Of small regions, up to their last survivors.
   std::size_t refilled = 0;  // Of the holes in gen2.
   std::size_t pinned_objects = 0;
@@ -46,8 +47,9 @@ struct Tally {
       copied[age] += other.copied[age];
       stayed[age] += other.stayed[age];
     }
-    for (auto count : {&Tally::marked, &Tally::marked_large, &Tally::extents, &Tally::refilled, &Tally::pinned_objects,
-                       &Tally::pinned_bytes, &Tally::dirty_cards, &Tally::cards_kept, &Tally::young_regions}) {
+    for (auto count : {&Tally::marked, &Tally::marked_large, &Tally::waiting, &Tally::extents, &Tally::refilled,
+                       &Tally::pinned_objects, &Tally::pinned_bytes, &Tally::dirty_cards, &Tally::cards_kept,
+                       &Tally::young_regions}) {
       this->*count += other.*count;
     }
     for (std::size_t generation = 0; generation < swept.size(); ++generation) {

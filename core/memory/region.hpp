@@ -30,7 +30,7 @@ enum class Fate : std::uint8_t {
 };
 
 // Belongs to the pool while free. Otherwise it is its heap's, under that heap's lock, and in a collection it is the
-// worker's that claimed it, but for `pinned` and `overflowed`, which any worker may set.
+// worker's that claimed it, but for `pinned`, `overflowed` and `waiting_bytes`, which any worker may set.
 struct Region {
   Space space;
   std::uint8_t age;
@@ -43,9 +43,10 @@ struct Region {
   std::uint16_t heap;
   std::uint16_t chunks;
   std::uint32_t first_hole;
-  std::uint32_t live_bytes;   // As of its last sweep or plan, and the holes refilled since.
-  std::uint32_t reservation;  // One more than the index of its first reserved context, or zero.
-  RegionIndex next;           // In a list of regions with holes, or in a chain.
+  std::uint32_t live_bytes;     // As of its last sweep or plan, and the holes refilled since.
+  std::uint32_t waiting_bytes;  // In a young collection: of the objects here that wait for the finalizer thread.
+  std::uint32_t reservation;    // One more than the index of its first reserved context, or zero.
+  RegionIndex next;             // In a list of regions with holes, or in a chain.
 };
 
 // A stretch of a gen0 region that was handed out zeroed, and is filled with cells from its start. In words.

@@ -46,7 +46,8 @@ void keep_region(Core& core, RegionIndex index, Fate fate, Tally& tally) noexcep
   const int generation = tables.generation(span.begin);
   region.chunks = 0;
   region.pinned = false;
-  region.dense_runs = region.live_bytes >= region_bytes / 4 ? std::min(region.dense_runs + 1, 255) : 0;
+  const std::size_t waiting = std::exchange(region.waiting_bytes, 0);
+  region.dense_runs = region.live_bytes >= waiting + region_bytes / 4 ? std::min(region.dense_runs + 1, 255) : 0;
   if (region.batch == 0) tables.set_age(index, generation == 2 ? tenured_age : 0);
   keep_reservations(core, region, span);
 

@@ -135,7 +135,8 @@ constexpr Model describe_model() noexcept {
   return {.barrier = M::barrier,
           .prefix_bytes = M::prefix_bytes,
           .header_offset = M::header_offset,
-          .make_phases = [](Core& core) -> std::unique_ptr<Phases> { return std::make_unique<TypedPhases<M>>(core); }};
+          .make_phases = [](Core& core) -> std::unique_ptr<Phases> { return std::make_unique<TypedPhases<M>>(core); },
+          .cell_bytes = [](Address cell, Header header) noexcept { return M::cell_bytes(cell, header); }};
 }
 
 }  // namespace harrow::core

@@ -1,5 +1,7 @@
 #include "core/refs/weak.hpp"
 
+#include "core/phases/objects.hpp"
+
 namespace harrow::core {
 namespace {
 
@@ -61,6 +63,17 @@ void clear_dead(Core& core, std::initializer_list<HandleKind> kinds) noexcept {
   core.phases->settle_weak_slots();
 }
 
+// An object that waits for the finalizer thread is about to die, so its survival must not be taken for a long life.
+// Relaxed: the header's type is fixed, and the sum is read in a later join.
+void count_waiting(Core& core, Tally& tally, Address from, Address to) noexcept {
+  if (core.generation == 2 || core.arena.fate(from) == Fate::kept || core.arena.region(from).age != 0) return;
+  const Address cell = to - core.model.prefix_bytes;
+  const Header header = load_relaxed(*at<Header>(cell + core.model.header_offset)) & ~staying_bit;
+  const std::size_t bytes = core.model.cell_bytes(cell, header);
+  tally.waiting += bytes;
+  if (to == from) __atomic_fetch_add(&core.arena.region(from).waiting_bytes, bytes, __ATOMIC_RELAXED);
+}
+
 // All are classified before any is revived, so that an object is queued even if only another dead one reaches it.
 void queue_dead(Core& core, HandleKind kind) noexcept {
   const bool any = each_handle(core, "finalize", {kind}, [&](join::Worker& worker, Handle& handle, Address target) {
@@ -77,7 +90,7 @@ void queue_dead(Core& core, HandleKind kind) noexcept {
   core.handle_shares.deal({kind});
   core.phases->trace("finalize", [&](join::Worker& worker, Keeper& keeper) {
     core.handle_shares.claim(worker, [&](Handle& handle, Address target) {
-      if (ReadyList::is_queued(handle)) keeper.keep(target);
+      if (ReadyList::is_queued(handle)) count_waiting(core, core.seats[worker.seat].tally, target, keeper.keep(target));
     });
   });
 }

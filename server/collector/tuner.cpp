@@ -204,6 +204,7 @@ void Tuner::after_young(int generation, const Outcome& outcome) noexcept {
     datas_ = policy::datas_at_tick(datas_, {}, 0, bounds());
     return;
   }
+  ages.survived[0] = less_or_zero(ages.survived[0], tally.waiting);
   tenuring_ = policy::next_tenuring(tenuring_, ages);
   datas_ =
       policy::datas_after_collection(datas_,
