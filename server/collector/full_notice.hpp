@@ -42,10 +42,15 @@ class FullNotice {
   }
 
   // A notice stands until one waiter has taken it, so one that is slow to wake misses nothing.
-  void approach() noexcept { change(requested, announced, announced | approaching, ended); }
+  void approach() noexcept { change(requested, announced, announced | approaching, 0); }
   void end() noexcept { change(announced, 0, ended, announced); }
 
-  Notice await_approach(std::optional<join::Nanos> timeout) noexcept { return await(approaching, timeout); }
+  Notice await_approach(std::optional<join::Nanos> timeout) noexcept {
+    const Notice notice = await(approaching, timeout);
+    // While the collection is yet to end, any end that nobody took is an earlier one's.
+    if (notice == Notice::arrived) change(announced, 0, 0, ended);
+    return notice;
+  }
   Notice await_end(std::optional<join::Nanos> timeout) noexcept { return await(ended, timeout); }
 
  private:
