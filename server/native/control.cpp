@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "server/native/allocate.hpp"
+#include "server/native/checks.hpp"
 #include "server/native/host.hpp"
 #include "server/native/model.hpp"
 
@@ -63,6 +64,7 @@ int generation_of(const void* object) {
 
 std::uint32_t identity_hash(const void* object) noexcept {
   if (!object) return 0;
+  native::check_object(object, "identity_hash");
   core::Header& word = native::header_of(object);
   // Relaxed: the hash orders nothing, and is set once.
   for (core::Header header = core::load_relaxed(word); true;) {
@@ -73,11 +75,15 @@ std::uint32_t identity_hash(const void* object) noexcept {
 }
 
 void suppress_finalizer(const void* object) noexcept {
-  if (object) __atomic_fetch_or(&native::header_of(object), native::suppressed_bit, __ATOMIC_SEQ_CST);
+  if (!object) return;
+  native::check_object(object, "suppress_finalizer");
+  __atomic_fetch_or(&native::header_of(object), native::suppressed_bit, __ATOMIC_SEQ_CST);
 }
 
 void reregister_finalizer(const void* object) {
-  if (!object || native::take_suppression(object) || generation_of(object) == frozen_generation) return;
+  if (!object) return;
+  native::check_object(object, "reregister_finalizer");
+  if (native::take_suppression(object) || generation_of(object) == frozen_generation) return;
   const native::TypeDetails& type = *native::type_of(core::load_relaxed(native::header_of(object))).details;
   if (!type.finalize && !type.drained_by_host) return;
   {

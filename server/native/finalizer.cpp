@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "harrow/runtime.hpp"
+#include "server/native/checks.hpp"
 #include "server/native/model.hpp"
 #include "server/native/world.hpp"
 
@@ -14,10 +15,15 @@ thread_local bool finalizing = false;
 
 // An exception ends the process, as one from any destructor does.
 void run(core::Ready why, void* object) noexcept {
-  const TypeDetails& type = *type_of(core::load_relaxed(header_of(object))).details;
+  const Type& type = type_of(core::load_relaxed(header_of(object)));
   finalizing = true;
-  if (why == core::Ready::destructor) type.destroy(object);
-  else if (!take_suppression(object)) type.finalize(object);
+  if (why == core::Ready::destructor) {
+    being_destroyed = {core::address_of(object), core::address_of(&header_of(object)) + type.fixed_bytes};
+    type.details->destroy(object);
+    being_destroyed = {};
+  } else if (!take_suppression(object)) {
+    type.details->finalize(object);
+  }
   finalizing = false;
   keep_alive(object);
 }

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "harrow/make.hpp"
+#include "server/native/checks.hpp"
 #include "server/native/model.hpp"
 
 namespace harrow {
@@ -18,7 +19,9 @@ void* detail::allocate_frozen(std::size_t object_bytes, std::size_t alignment) {
   const std::size_t front = std::max(alignment, sizeof(void*) + sizeof(core::Header));
   void* memory = std::memset(::operator new (front + object_bytes, std::align_val_t{front}), 0, front + object_bytes);
   *static_cast<void**>(memory) = newest.exchange(memory);
-  return static_cast<std::byte*>(memory) + front;
+  const core::Address object = core::address_of(memory) + front;
+  native::being_frozen = {object, object + object_bytes};
+  return core::at<void>(object);
 }
 
 void detail::freeze(void* object, std::uint64_t header) {
@@ -29,6 +32,7 @@ void detail::freeze(void* object, std::uint64_t header) {
     }
     void weak(core::Slot slot) noexcept { strong(slot); }
   } check;
+  native::being_frozen = {};
   native::header_of(object) |= header;
   native::Model::visit(core::address_of(&native::header_of(object)), header, check);
   if (check.refers_to_heap) {

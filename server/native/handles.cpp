@@ -2,6 +2,7 @@
 #include "harrow/handles.hpp"
 
 #include "server/native/allocate.hpp"
+#include "server/native/checks.hpp"
 #include "server/native/host.hpp"
 
 namespace harrow::detail {
@@ -42,6 +43,13 @@ void set_handle(HandleWords* handle, const void* target, const void* value) noex
   entry(handle)->extra.store(core::address_of(value), std::memory_order_release);
   entry(handle)->target.store(core::address_of(target), std::memory_order_release);
   native::handle_table().stored(entry(handle));
+}
+
+void check_targets(const void* target, const void* value) noexcept {
+  Thread::running_for("giving a handle a target");
+  for (const void* object : {target, value}) {
+    if (object) native::check_object(object, "a handle");
+  }
 }
 
 void destroy_handle(HandleWords* handle) noexcept { native::handle_table().destroy(entry(handle)); }

@@ -25,6 +25,8 @@ class alignas(alignof(T) > 8 ? alignof(T) : 8) Array {
   using const_reference = const T&;
   using iterator = detail::Iterator<T>;
   using const_iterator = detail::Iterator<const T>;
+  using reverse_iterator = std::reverse_iterator<iterator>;
+  using const_reverse_iterator = std::reverse_iterator<const_iterator>;
 
   Array() = delete;
   Array(const Array&) = delete;
@@ -52,6 +54,10 @@ class alignas(alignof(T) > 8 ? alignof(T) : 8) Array {
   [[nodiscard]] const_iterator end() const noexcept { return {this, data() + size_}; }
   [[nodiscard]] const_iterator cbegin() const noexcept { return begin(); }
   [[nodiscard]] const_iterator cend() const noexcept { return end(); }
+  [[nodiscard]] reverse_iterator rbegin() noexcept { return reverse_iterator(end()); }
+  [[nodiscard]] reverse_iterator rend() noexcept { return reverse_iterator(begin()); }
+  [[nodiscard]] const_reverse_iterator rbegin() const noexcept { return const_reverse_iterator(end()); }
+  [[nodiscard]] const_reverse_iterator rend() const noexcept { return const_reverse_iterator(begin()); }
 
  private:
   [[nodiscard]] T* elements() const noexcept { return reinterpret_cast<T*>(const_cast<Array*>(this) + 1); }
@@ -78,6 +84,12 @@ inline constexpr bool is_reference_field<Field<T, S>> = true;
 template <class T>
 inline constexpr bool is_reference_field<AtomicRef<T>> = true;
 
+// No reference field can be copied trivially, so a type that can holds none. A type that cannot be copied at all may
+// count as trivially copyable too, and is believed only if it declares no trace.
+template <class T>
+concept PlainElement = std::is_trivially_copy_constructible_v<T> ||
+    (std::is_trivially_copyable_v<T> && !DeclaresTrace<T> && !is_reference_field<T>);
+
 // Copies references as memmove would, with the barrier.
 HARROW_API void copy_references(void* to, const void* from, std::size_t count) noexcept;
 
@@ -89,8 +101,7 @@ template <class T>
   static_assert(alignof(T) <= max_alignment, "harrow: the alignment is over 4,096 bytes");
   Layout layout{.name = type_name<Array<T>>(), .fixed_bytes = sizeof(Array<T>), .element_bytes = sizeof(T)};
   std::uint64_t header = 0;
-  // No reference field can be copied trivially, so such a type holds none.
-  if constexpr (std::is_trivially_copyable_v<T>) {
+  if constexpr (PlainElement<T>) {
     header = define_type(layout);
   } else {
     T sample{};
@@ -162,7 +173,7 @@ HARROW_INLINE void copy(const Array<T>& from, std::size_t from_index, Array<T>& 
       count > to.size() - to_index) {
     throw std::out_of_range("harrow::copy: range out of bounds");
   }
-  if constexpr (std::is_trivially_copyable_v<T>) {
+  if constexpr (std::is_trivially_copyable_v<T> && detail::PlainElement<T>) {
     std::memmove(to.data() + to_index, from.data() + from_index, count * sizeof(T));
   } else if constexpr (detail::is_reference_field<T>) {
     detail::copy_references(to.data() + to_index, from.data() + from_index, count);

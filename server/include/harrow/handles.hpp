@@ -1,14 +1,16 @@
 // Handles: references from outside the heap and the stacks.
 //
-// A handle can be copied, moved, reset and destroyed anywhere. Reading its target, or giving it one, needs a Mutator.
-// It becomes null when its runtime ends.
+// A handle can be copied, converted, moved, reset and destroyed anywhere. Reading its target, or giving it one, needs a
+// Mutator. It becomes null when its runtime ends.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
-#include "harrow/detail/upcast.hpp"
+#include "harrow/ref.hpp"
+#include "harrow/runtime.hpp"
 
 namespace harrow {
 namespace detail {
@@ -26,6 +28,7 @@ HARROW_API HandleWords* create_handle(HandleKind kind, const void* target, const
 HARROW_API HandleWords* copy_handle(const HandleWords* handle);
 HARROW_API void set_handle(HandleWords* handle, const void* target, const void* value) noexcept;
 HARROW_API void destroy_handle(HandleWords* handle) noexcept;
+HARROW_API void check_targets(const void* target, const void* value) noexcept;
 
 // Owns a handle's words; has none until it is first given a target.
 class OwnedHandle {
@@ -42,15 +45,16 @@ class OwnedHandle {
   }
 
   void set(HandleKind kind, const void* target, const void* value) {
+    if (HARROW_CHECKED && target) check_targets(target, value);
     if (!target) *this = OwnedHandle();
     else if (words_) set_handle(words_, target, value);
     else words_ = create_handle(kind, target, value);
   }
 
   // Relaxed: a change by the collector is ordered by stopping this thread.
-  [[nodiscard]] HARROW_INLINE void* read(void* HandleWords::*word) const noexcept {
+  [[nodiscard]] HARROW_INLINE void* read(void* HandleWords::*word, bool can_move = true) const noexcept {
     void* object = words_ ? __atomic_load_n(&(words_->*word), __ATOMIC_RELAXED) : nullptr;
-    if (object) harrow_detail_check_running("reading a handle needs a Mutator, outside Blocking");
+    if (object && can_move) harrow_detail_check_running("reading a handle needs a Mutator, outside Blocking");
     return object;
   }
 
@@ -76,6 +80,27 @@ class Handle {
     reset(object);
   }
 
+  template <ConvertsTo<T> U, HandleKind K>
+  Handle(const Handle<U, K>& other) {
+    *this = other;
+  }
+  template <ConvertsTo<T> U, HandleKind K>
+  Handle(Handle<U, K>&& other) {
+    *this = std::move(other);
+  }
+
+  template <ConvertsTo<T> U, HandleKind K>
+  Handle& operator=(const Handle<U, K>& other) {
+    if (!other) return *this = nullptr;
+    const Mutator mutator;
+    return *this = other.get();
+  }
+  template <ConvertsTo<T> U, HandleKind K>
+  Handle& operator=(Handle<U, K>&& other) {
+    *this = other;
+    other.reset();
+    return *this;
+  }
   Handle& operator=(T* object) {
     reset(object);
     return *this;
@@ -87,11 +112,30 @@ class Handle {
   }
   void reset(Pointer<T> object = nullptr) { handle_.set(Kind, object.value, nullptr); }
 
-  [[nodiscard]] HARROW_INLINE T* get() const noexcept { return static_cast<T*>(handle_.read(&HandleWords::target)); }
+  [[nodiscard]] HARROW_INLINE T* get() const noexcept {
+    return static_cast<T*>(handle_.read(&HandleWords::target, Kind != HandleKind::pinned));
+  }
 
   // A weak target can die between a test and a use, so weak handles offer only get().
   T* operator->() const noexcept requires(Kind == HandleKind::strong || Kind == HandleKind::pinned) { return get(); }
-  T& operator*() const noexcept requires(Kind == HandleKind::strong || Kind == HandleKind::pinned) { return *get(); }
+  std::add_lvalue_reference_t<T> operator*() const noexcept
+      requires(Kind == HandleKind::strong || Kind == HandleKind::pinned) {
+    return *get();
+  }
+
+  // These compare targets.
+  template <class U>
+  bool operator==(U* other) const noexcept {
+    return get() == other;
+  }
+  template <class U, Strength S>
+  bool operator==(const Field<U, S>& other) const noexcept {
+    return get() == other.get();
+  }
+  template <class U, HandleKind K>
+  bool operator==(const Handle<U, K>& other) const noexcept {
+    return get() == other.get();
+  }
 
   // These two need no Mutator.
   explicit operator bool() const noexcept { return handle_.has_target(); }
@@ -107,7 +151,7 @@ class Handle {
 template <class T>
 using Root = detail::Handle<T, detail::HandleKind::strong>;
 
-// Keeps its target alive and in place, so that a plain pointer to it stays good with no Mutator.
+// Keeps its target alive and in place, so that reading it needs no Mutator, and a plain pointer to it stays good.
 template <class T>
 using Pinned = detail::Handle<T, detail::HandleKind::pinned>;
 

@@ -41,9 +41,10 @@ HARROW_API void track(void* object);
 // Throws std::invalid_argument if the object refers to a collected one.
 HARROW_API void freeze(void* object, std::uint64_t header);
 
+// A finalize() that gives a result, as a hash function's does, is meant for another caller.
 template <class T>
 concept HasFinalizer = requires(T& object) {
-  object.finalize();
+  { object.finalize() } -> std::same_as<void>;
 };
 
 template <Placement Where, std::size_t Alignment>
@@ -66,11 +67,22 @@ template <class T>
     layout.destroy = [](void* dead) { std::destroy_at(static_cast<T*>(dead)); };
   }
   const std::uint64_t header = define_type(layout);
+  digest_of<T>.store(finder.digest());
   header_of<T>.store(header);
   return header;
 }
 
-// Parentheses where a constructor takes the arguments, and braces for an aggregate.
+template <class T>
+void check_trace(T& object) {
+  SlotFinder finder(std::addressof(object), false);
+  object.trace(finder);
+  if (finder.digest() != digest_of<T>.load())
+    harrow_abi1_fail("trace names the same fields for every object of a type");
+}
+
+// Parentheses where a constructor takes the arguments, and braces for an aggregate, whose last members may be left out.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 template <class T, class... Args>
 HARROW_INLINE T* construct(void* memory, Args&&... args) {
   static_assert(!std::is_array_v<T>, "harrow: use make_array for arrays");
@@ -86,6 +98,7 @@ HARROW_INLINE T* construct(void* memory, Args&&... args) {
     return ::new (memory) T{std::forward<Args>(args)...};
   }
 }
+#pragma GCC diagnostic pop
 
 template <class T, Placement Where, class... Args>
 HARROW_INLINE T* make(Args&&... args) {
@@ -95,6 +108,7 @@ HARROW_INLINE T* make(Args&&... args) {
   if (header) [[likely]] {
     object =
         construct<T>(allocate<Where, alignof(T)>(header, cell_bytes(sizeof(T)), nullptr), std::forward<Args>(args)...);
+    if constexpr (HARROW_CHECKED && std::is_class_v<T>) check_trace(*object);
   } else {
     // Inline, because a call would make the likely path keep the arguments in memory.
     struct First {
@@ -128,8 +142,9 @@ template <class T, class... Args>
 // only to other frozen objects; otherwise this throws std::invalid_argument.
 template <class T, class... Args>
 [[nodiscard]] const T* make_frozen(Args&&... args) {
-  T* object = detail::construct<T>(detail::allocate_frozen(sizeof(T), alignof(T)), std::forward<Args>(args)...);
-  const std::uint64_t header = detail::header_of<T>.load();
+  using Plain = std::remove_cv_t<T>;
+  Plain* object = detail::construct<Plain>(detail::allocate_frozen(sizeof(T), alignof(T)), std::forward<Args>(args)...);
+  const std::uint64_t header = detail::header_of<Plain>.load();
   detail::freeze(object, header ? header : detail::learn(*object));
   return object;
 }

@@ -65,6 +65,7 @@ struct SpaceSize {
   std::size_t fragmentation = 0;
 };
 
+// `pinned` is the small objects that never move, once a collection has seen them; until then they count in gen0.
 struct HeapSizes {
   SpaceSize gen0, gen1, gen2, large, pinned;
 

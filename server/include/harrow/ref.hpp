@@ -18,7 +18,16 @@ namespace detail {
 
 enum class Strength { strong, weak };
 
-template <class T, Strength>
+// For checked builds. They end the process if `object` may not be stored in the field, or the field not be followed.
+HARROW_API void check_store(const void* field, const void* object) noexcept;
+HARROW_API void check_follow(const void* field) noexcept;
+
+HARROW_INLINE void after_store(const void* field, const void* object) noexcept {
+  harrow_detail_barrier(field, object);
+  if (HARROW_CHECKED && object) check_store(field, object);
+}
+
+template <class T, Strength Kind>
 class Field {
  public:
   using element_type = T;
@@ -58,8 +67,14 @@ class Field {
   }
 
   [[nodiscard]] HARROW_INLINE T* get() const noexcept { return object_; }
-  HARROW_INLINE T* operator->() const noexcept { return get(); }
-  HARROW_INLINE T& operator*() const noexcept { return *get(); }
+  // A weak target can die between a test and a use, so a weak field must be read into a local.
+  HARROW_INLINE T* operator->() const noexcept requires(Kind == Strength::strong) {
+    if (HARROW_CHECKED) check_follow(this);
+    return get();
+  }
+  HARROW_INLINE std::add_lvalue_reference_t<T> operator*() const noexcept requires(Kind == Strength::strong) {
+    return *operator->();
+  }
   HARROW_INLINE explicit operator bool() const noexcept { return object_ != nullptr; }
 
   // A template, because `delete` does not consider those.
@@ -85,12 +100,15 @@ class Field {
   void operator+(const auto&) const = delete;
   void operator-(const auto&) const = delete;
   void operator[](const auto&) const = delete;
+  template <class U>
+  friend void operator-(U*, const Field&) = delete;
+  friend void operator+(std::ptrdiff_t, std::same_as<Field> auto const&) = delete;
 
  private:
   HARROW_INLINE void set(T* object) noexcept {
     // Relaxed: it orders nothing, as with a pointer, but the collector must never see half of it.
     __atomic_store_n(&object_, object, __ATOMIC_RELAXED);
-    harrow_detail_barrier(&object_, object);
+    after_store(&object_, object);
   }
 
   T* object_ = nullptr;
@@ -106,17 +124,17 @@ using Ref = detail::Field<T, detail::Strength::strong>;
 template <class T>
 using WeakRef = detail::Field<T, detail::Strength::weak>;
 
-// A traced field that threads may race on, with the operations of std::atomic<T*>.
+// A traced field that threads may race on, with the named operations of std::atomic<T*>.
 template <class T>
 class AtomicRef {
  public:
   constexpr AtomicRef() noexcept = default;
   constexpr AtomicRef(std::nullptr_t) noexcept {}
   // Relaxed: nobody else can see an object under construction.
-  AtomicRef(detail::Pointer<T> object) noexcept { store(object, std::memory_order_relaxed); }
-  AtomicRef(T* object) noexcept : AtomicRef(detail::Pointer<T>(object)) {}
-  template <detail::ConvertsTo<T> U>
-  AtomicRef(U* object) noexcept : AtomicRef(detail::Pointer<T>(object)) {}
+  template <std::convertible_to<detail::Pointer<T>> U>
+  AtomicRef(const U& object) noexcept {
+    store(object, std::memory_order_relaxed);
+  }
   // Unlike std::atomic it can be copied, so that the object that holds it can move.
   AtomicRef(const AtomicRef& other) noexcept : AtomicRef(other.load()) {}
 
@@ -133,12 +151,12 @@ class AtomicRef {
 
   HARROW_INLINE void store(detail::Pointer<T> object, std::memory_order order = std::memory_order_seq_cst) noexcept {
     object_.store(object.value, order);
-    harrow_detail_barrier(&object_, object.value);
+    detail::after_store(&object_, object.value);
   }
 
   HARROW_INLINE T* exchange(detail::Pointer<T> object, std::memory_order order = std::memory_order_seq_cst) noexcept {
     T* before = object_.exchange(object.value, order);
-    harrow_detail_barrier(&object_, object.value);
+    detail::after_store(&object_, object.value);
     return before;
   }
 
@@ -146,14 +164,14 @@ class AtomicRef {
   HARROW_INLINE bool compare_exchange_strong(T*& expected, detail::Pointer<T> desired,
                                              std::same_as<std::memory_order> auto... orders) noexcept {
     const bool stored = object_.compare_exchange_strong(expected, desired.value, orders...);
-    if (stored) harrow_detail_barrier(&object_, desired.value);
+    if (stored) detail::after_store(&object_, desired.value);
     return stored;
   }
 
   HARROW_INLINE bool compare_exchange_weak(T*& expected, detail::Pointer<T> desired,
                                            std::same_as<std::memory_order> auto... orders) noexcept {
     const bool stored = object_.compare_exchange_weak(expected, desired.value, orders...);
-    if (stored) harrow_detail_barrier(&object_, desired.value);
+    if (stored) detail::after_store(&object_, desired.value);
     return stored;
   }
 

@@ -45,6 +45,10 @@ inline std::atomic<std::uint64_t> header_of{0};
 template <class T>
 inline std::atomic<std::uint64_t> unlearnt_header_of{0};
 
+// Of the slots that were learnt, for checked builds to compare with those of later objects.
+template <class T>
+inline std::atomic<std::uint64_t> digest_of{0};
+
 constexpr std::size_t cell_bytes(std::size_t object_bytes) noexcept {
   return harrow_detail_header_bytes + ((object_bytes + 7) & ~std::size_t{7});
 }
@@ -64,7 +68,8 @@ constexpr std::string_view type_name() noexcept {
 // What `trace` is called with.
 class SlotFinder {
  public:
-  explicit SlotFinder(const void* object) noexcept : object_(reinterpret_cast<std::uintptr_t>(object)) {}
+  explicit SlotFinder(const void* object, bool keeps_slots = true) noexcept
+      : object_(reinterpret_cast<std::uintptr_t>(object)), keeps_slots_(keeps_slots) {}
 
   template <class... Fields>
   void operator()(Fields&... fields) {
@@ -72,6 +77,7 @@ class SlotFinder {
   }
 
   [[nodiscard]] std::span<const std::uint32_t> slots() const noexcept { return slots_; }
+  [[nodiscard]] std::uint64_t digest() const noexcept { return digest_; }
 
  private:
   template <class T, Strength S>
@@ -95,11 +101,15 @@ class SlotFinder {
 
   void add(const void* field, std::uint32_t kind) {
     const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(field) - object_;
+    digest_ += (offset + 1) * (offset + 1);  // In any order.
+    if (!keeps_slots_) return;
     // An offset that would not fit becomes one that define_type refuses.
     slots_.push_back(static_cast<std::uint32_t>(offset < max_fixed_bytes ? offset : max_fixed_bytes) | kind);
   }
 
   std::uintptr_t object_;
+  bool keeps_slots_;
+  std::uint64_t digest_ = 0;
   std::vector<std::uint32_t> slots_;
 };
 

@@ -38,7 +38,7 @@ concept StartsWith = std::bool_constant < same_address<Base>(unconstructed<Deriv
 
 template <class Base, class Derived>
 HARROW_INLINE Base* upcast(Derived* object) noexcept {
-  if constexpr (std::is_same_v<const Base, const Derived>) {
+  if constexpr (std::is_same_v<const Base, const Derived> || std::is_void_v<Base>) {
     return object;
   } else if constexpr (std::is_abstract_v<Derived>) {
     if (object && !same_address<Base>(*object)) {

@@ -1,0 +1,15 @@
+// The rules that only the library can check. Each failure names its rule and ends the process.
+#pragma once
+
+#include "core/memory/geometry.hpp"
+
+namespace harrow::native {
+
+// The object whose destructor this thread is running, and the frozen one that it is constructing.
+inline thread_local core::Span being_destroyed;
+inline thread_local core::Span being_frozen;
+
+// `what` needs a pointer that make or one of its kin gave. This goes by the word before it, so it can miss a fault.
+void check_object(const void* object, const char* what) noexcept;
+
+}  // namespace harrow::native
