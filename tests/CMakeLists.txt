@@ -17,6 +17,7 @@ catch_discover_tests(harrow-tests PROPERTIES TIMEOUT 300)
 
 add_subdirectory(models)
 add_subdirectory(library)
+add_subdirectory(api)
 
 # tests/numa/run builds and runs this.
 add_executable(harrow-numa-checks EXCLUDE_FROM_ALL numa/checks.cpp)

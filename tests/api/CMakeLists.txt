@@ -1,0 +1,30 @@
+# The checks of the C++ API that need a program of their own. The rest are part of harrow-tests.
+function(harrow_api_program name source)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE harrow::harrow)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
+function(harrow_api_test name)
+  add_test(NAME "api: ${name}" COMMAND ${ARGN})
+  set_tests_properties("api: ${name}" PROPERTIES TIMEOUT 300)
+endfunction()
+
+set(check ${CMAKE_CURRENT_SOURCE_DIR}/check.sh)
+
+harrow_api_program(harrow-api-example example.cpp)
+harrow_api_test("the example runs" harrow-api-example)
+harrow_api_test("the manual shows the example" ${check} manual_shows_example)
+
+harrow_api_program(harrow-api-misuse misuse.cpp)
+target_compile_definitions(harrow-api-misuse PRIVATE HARROW_CHECKED=1)
+harrow_api_test("a checked build names the broken rule" ${check} names_broken_rules $<TARGET_FILE:harrow-api-misuse>)
+
+harrow_api_test("the compiler names the broken rule" ${check} refuses_to_compile ${CMAKE_CXX_COMPILER})
+
+add_library(harrow-api-plugin MODULE plugin.cpp)
+target_link_libraries(harrow-api-plugin PRIVATE harrow::harrow)
+set_target_properties(harrow-api-plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+harrow_api_program(harrow-api-plugin-host plugin_host.cpp)
+target_link_libraries(harrow-api-plugin-host PRIVATE ${CMAKE_DL_LIBS})
+harrow_api_test("a plugin cannot start a second runtime" harrow-api-plugin-host $<TARGET_FILE:harrow-api-plugin>)
