@@ -36,9 +36,10 @@ double median(std::vector<double> samples) {
 
 double micros(std::chrono::nanoseconds time) { return std::chrono::duration<double, std::micro>(time).count(); }
 
-std::uint64_t collections() {
-  const auto counts = statistics().collections;
-  return counts[0] + counts[1] + counts[2];
+// Changes with every pause. The end of a background collection's sweep is none.
+std::uint64_t last_pause() {
+  const auto index = [](CollectionKind kind) { return last_collection(kind).value_or(CollectionRecord{}).index; };
+  return std::max(index(CollectionKind::young), index(CollectionKind::full_blocking));
 }
 
 void make_garbage(std::size_t bytes) {
@@ -272,12 +273,12 @@ bool no_gc_regions() {
   std::uint64_t inside = 0;
   std::barrier barrier(threads, [&]() noexcept {
     if (phase > 0) {
-      inside += collections() - before;
+      inside += last_pause() != before;
       ended += end_no_gc_region() == NoGcEnd::ended;
     }
     const NoGcBudget budget{.total_bytes = threads * (small + large), .large_bytes = threads * large};
     if (phase++ < regions) started += start_no_gc_region(budget) == NoGcStart::started;
-    before = collections();
+    before = last_pause();
   });
   std::vector<std::jthread> team(threads);
   for (std::jthread& thread : team) {
@@ -294,7 +295,7 @@ bool no_gc_regions() {
   team.clear();
   std::printf(
       "  %d threads spend each whole budget: %d started, %d ended; %lu collections inside (bar 0), %lu between\n",
-      threads, started, ended, inside, collections() - inside);
+      threads, started, ended, inside, last_pause() - inside);
   return started == regions && ended == regions && inside == 0;
 }
 

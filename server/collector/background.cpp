@@ -133,6 +133,9 @@ void Collector::finish_background() noexcept {
   } catch (const std::bad_alloc&) {
     log_.write(LogLevel::error, "no memory to keep the record of a collection");
   }
+  // The notice was of the old budget running out, which this has answered.
+  full_notice_.end();
+  full_notice_.update(tuner_.approach());
   pauses_when_trimmed_.store(0);  // The sweep has made holes.
   resume_background();
   turn_.unlock();

@@ -473,8 +473,9 @@ TEST_CASE("Declared native memory brings young collections, unless it is release
 TEST_CASE("Notice comes before a full collection, and after it", "[api]") {
   const bool large = GENERATE(false, true);
   const int percent = GENERATE(30, 99);
-  CAPTURE(large, percent);
-  const Runtime runtime({.heap_count = 2, .gen0_size = mib});
+  const bool concurrent = GENERATE(false, true);
+  CAPTURE(large, percent, concurrent);
+  const Runtime runtime({.heap_count = 2, .gen0_size = mib, .concurrent = concurrent});
   CHECK(wait_for_full_collection_approach() == Notice::not_requested);
   CHECK_THROWS_AS(request_full_collection_notice(0, 50), std::invalid_argument);
   CHECK_THROWS_AS(request_full_collection_notice(50, 100), std::invalid_argument);
@@ -491,7 +492,7 @@ TEST_CASE("Notice comes before a full collection, and after it", "[api]") {
   while (statistics().collections[2] == 0) grow();
   // The next may be announced before a slow waiter has heard of this one's end.
   for (int more = 0; more < 20; ++more) grow();
-  CHECK(wait_for_full_collection_end(0ms) == Notice::arrived);
+  CHECK(wait_for_full_collection_end(60s) == Notice::arrived);
 }
 
 TEST_CASE("Cancelling the notice releases whoever waits for it", "[api]") {
