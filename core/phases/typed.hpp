@@ -49,7 +49,10 @@ class TypedPhases final : public Phases {
 
   void settle_weak_slots() noexcept override {
     core_.each_item("weak", &Seat::weak_slots, 256, [&](join::Worker&, Slot slot) {
-      const Address kept = survivor(Model::load(slot));
+      const Address target = Model::load(slot);
+      // Since background marking met it, a tagged slot may have been given a number.
+      if (!target) return;
+      const Address kept = survivor(target);
       Model::store(slot, kept);
       if (core_.generation < 2 && core_.arena.contains(kept)) core_.arena.remember(slot, kept);
     });

@@ -1,8 +1,10 @@
 // Background collection and the latency modes, through the public interface.
 #include <atomic>
 #include <harrow/harrow.hpp>
+#include <thread>
 #include <vector>
 
+#include "harrow/harrow.h"
 #include "server/policy/background.hpp"
 #include "server/policy/budgets.hpp"
 #include "tests/support/catch.hpp"
@@ -124,6 +126,42 @@ TEST_CASE("A background collection does weak processing in the usual order") {
   const Mutator mutator;
   CHECK(holder->weak == nullptr);
   CHECK(of_live.value()->key == 3);
+}
+
+TEST_CASE("A number that replaces a weak reference during marking is left alone") {
+  constexpr std::uint64_t number = 12'345;  // Odd words are numbers.
+  constexpr std::uint32_t slot = HARROW_SLOT_WEAK + HARROW_SLOT_TAGGED;
+  const harrow_layout layout{sizeof(harrow_layout), "Cell", sizeof(number), &slot, 1, 0, nullptr, 0, nullptr};
+  const harrow_type* type = harrow_define_type(&layout);
+  const harrow_options options{sizeof(harrow_options), 0, 0, 0, 0, 1, 0, 0};
+  REQUIRE(harrow_start(&options) == HARROW_OK);
+  harrow_handle* holder = nullptr;
+  harrow_handle* target = nullptr;
+  const auto word = [&] { return static_cast<std::uint64_t*>(harrow_handle_target(holder)); };
+  {
+    const Mutator mutator;
+    holder = harrow_handle_create(HARROW_STRONG, harrow_allocate(type, 0), nullptr);
+    target = harrow_handle_create(HARROW_STRONG, harrow_allocate(type, 0), nullptr);
+    harrow_store_tagged(word(), reinterpret_cast<std::uintptr_t>(harrow_handle_target(target)));
+  }
+  collect();
+  harrow_handle_destroy(target);
+  collect(2, CollectionMode::background);
+  // Marking goes on in a no-GC region, but cannot end.
+  CHECK(start_no_gc_region({.total_bytes = 1024}) == NoGcStart::started);
+  std::this_thread::sleep_for(50ms);
+  {
+    const Mutator mutator;
+    harrow_store_tagged(word(), number);
+  }
+  end_no_gc_region();
+  wait_for_background_collection();
+  {
+    const Mutator mutator;
+    CHECK(*word() == number);
+  }
+  harrow_handle_destroy(holder);
+  CHECK(harrow_stop() == HARROW_OK);
 }
 
 TEST_CASE("References that move between old objects during marking are not lost") {
