@@ -156,7 +156,7 @@ join::Nanos Collector::advance_background() noexcept {
   const join::Nanos rest = stage == Stage::evacuating && !forced ? evacuation_period
                            : stage == Stage::marking             ? 1ms
                                                                  : 0ms;
-  if (stage == Stage::idle || (stage != Stage::sweeping && no_gc_.active()) || since_pause < rest) {
+  if (stage == Stage::idle || no_gc_.active() || since_pause < rest) {
     turn_.unlock();
     return since_pause < rest ? rest - since_pause : 10ms;
   }

@@ -44,6 +44,8 @@ NoGcStart Collector::start_no_gc_region(const NoGcBudget& budget) noexcept {
 
   NoGcStart status = NoGcStart::no_memory;
   host_.blocking([&] {
+    // No collection ends inside a region, so a program that is always in one ends them here.
+    if (core_->background.is(core::Background::Stage::sweeping)) advance_background();
     // First what is due anyway, or a program that is always in a region would never collect. Then all that can be done.
     for (int collections = 0;; ++collections) {
       turn_.lock();

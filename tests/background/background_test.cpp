@@ -164,6 +164,22 @@ TEST_CASE("A number that replaces a weak reference during marking is left alone"
   CHECK(harrow_stop() == HARROW_OK);
 }
 
+TEST_CASE("A background collection ends between no-GC regions, and never inside one") {
+  const Runtime runtime;
+  const Root<Items> items = old_items(40'000, 1000);
+  for (std::uint64_t cycle = 1; cycle <= 5; ++cycle) {
+    collect(2, CollectionMode::background);
+    while (statistics().background_collections < cycle) {
+      collect(0);
+      REQUIRE(start_no_gc_region({.total_bytes = 1024}) == NoGcStart::started);
+      const auto before = statistics().collections;
+      std::this_thread::sleep_for(10ms);
+      CHECK(statistics().collections == before);
+      REQUIRE(end_no_gc_region() == NoGcEnd::ended);
+    }
+  }
+}
+
 TEST_CASE("References that move between old objects during marking are not lost") {
   const ScopedVariable force("HARROW_FORCE", "background");
   const Runtime runtime({.gen0_size = 1 << 20, .verify = true});
