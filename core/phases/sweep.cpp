@@ -117,7 +117,15 @@ void account(Core& core) noexcept {
   sizes.promoted -= std::min(sizes.promoted, total.stayed[tenured_age]);
   for (int age = 0; age < tenured_age; ++age)
     sizes.promoted += core.next_age[age] == tenured_age ? total.copied[age] : 0;
-  sizes.movable[2].gaps -= std::min(sizes.movable[2].gaps, total.refilled);
+  std::size_t refilled = total.refilled;
+  if (core.background.is(Background::Stage::sweeping)) {
+    // The gaps that a background sweep has found stay in its own tally until it ends.
+    std::size_t& found = core.background.swept.swept[2].gaps;
+    const std::size_t taken_from_found = std::min(found, refilled);
+    found -= taken_from_found;
+    refilled -= taken_from_found;
+  }
+  sizes.movable[2].gaps -= std::min(sizes.movable[2].gaps, refilled);
 }
 
 }  // namespace
