@@ -91,6 +91,7 @@ void Actor::rare_step() {
   else if (choice == 95) wait_for_pending_finalizers();
   else if (choice < 120) store(find_place(), graph_.get(any_of(graph_.frozen)));
   else if (choice < 150) sow();
+  else if (choice < 153) mirror_containers(random_);
   else safepoint();
 }
 

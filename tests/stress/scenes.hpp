@@ -13,6 +13,8 @@ void hold_by_interior_pointer(Random& random);
 void block_with_buffer(Random& random);
 // Works on references in a loop that has no safepoint.
 void spin_on_references(Random& random);
+// Changes collected containers and standard ones alike, and holds them through the C interface.
+void mirror_containers(Random& random);
 void enter_no_gc_region(Random& random);
 void induce_collection(Random& random);
 // Allocates until OutOfMemory, and checks what it had by then.
