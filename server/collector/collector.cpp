@@ -63,9 +63,12 @@ Collector::~Collector() {
 void Collector::with_world_stopped(core::FunctionRef<void()> work) noexcept {
   host_.blocking([&] {
     const std::lock_guard turn(turn_);
+    stepper_.close();
     host_.stop_world();
+    stepper_.await_closed();
     work();
     host_.restart_world();
+    if (background_in_progress() && !forked_) stepper_.open();
   });
 }
 

@@ -64,6 +64,11 @@ bool Collector::pause(Request request, std::optional<Need> need) noexcept {
   pauses_.fetch_add(1);
   last_pause_end_ = join::now();
   last.pause = last_pause_end_ - began_ - last.start;
+  if (condemned.generation == 2) {
+    // Allocators may have waited for a background collection that this one has cut short.
+    last.background.allocation_wait = join::Nanos{allocation_wait_.exchange(0)};
+    last.pause += last.background.allocation_wait;
+  }
   host_.restart_world();
 
   const std::vector<CollectionRecord> records = finish_records(suspension, throttled);

@@ -40,6 +40,8 @@ Environment every_variable() {
           {"HARROW_DATAS_TARGET", "7%"},
           {"HARROW_CONSERVE_MEMORY", "5"},
           {"HARROW_HIGH_MEMORY_PERCENT", "80"},
+          {"HARROW_CONCURRENT", "off"},
+          {"HARROW_PAUSE_TARGET", "1.5ms"},
           {"HARROW_PREEMPT_SIGNAL", "usr2"},
           {"HARROW_VERIFY", "true"},
           {"HARROW_LOG", "debug"},
@@ -61,6 +63,8 @@ Settings every_field() {
           .datas_target = 0.07,
           .conserve_memory = 5,
           .high_memory_percent = 80,
+          .concurrent = false,
+          .pause_target = std::chrono::microseconds(1500),
           .preempt_signal = SIGUSR2,
           .verify = true,
           .log = LogLevel::debug};
@@ -124,6 +128,8 @@ TEST_CASE("Every setting reaches its own field, from code or the environment", "
   CHECK(config.datas_target == 0.07);
   CHECK(config.conserve_memory == 5);
   CHECK(config.high_memory_percent.value() == 80);
+  CHECK_FALSE(config.concurrent);
+  CHECK(config.pause_target.value().count() == 1'500'000);
   CHECK(config.preempt_signal.value() == SIGUSR2);
   CHECK(config.verify);
   CHECK(config.log == LogLevel::debug);
