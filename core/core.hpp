@@ -10,6 +10,7 @@
 
 #include "core/background/state.hpp"
 #include "core/heap/promotion.hpp"
+#include "core/heap/sampler.hpp"
 #include "core/phases.hpp"
 #include "core/refs/ephemerons.hpp"
 #include "core/refs/handle_shares.hpp"
@@ -50,6 +51,7 @@ struct alignas(affinity::cache_line_bytes) Seat {
   join::Buffer<Handle*> dependents;
   std::size_t first_dependent = 0;  // Where those go among the ephemerons.
   ReadyLists ready;
+  Sampler sampler;
 };
 
 struct Core {
@@ -138,6 +140,7 @@ struct Core {
   bool evacuates_old = false;  // A young collection that takes some regions of gen2 too.
   std::array<std::uint8_t, tenured_age + 1> next_age{};
   int preempted_threads = 0;
+  bool samples_promotion = false;
   join::Buffer<LargePage*> moved_large;  // Their old first pages.
   join::Buffer<Reservation> reservations;
   HandleShares handle_shares;

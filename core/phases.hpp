@@ -66,6 +66,7 @@ struct Model {
   std::size_t header_offset = 0;
   std::unique_ptr<Phases> (*make_phases)(Core&) = nullptr;
   std::size_t (*cell_bytes)(Address cell, Header header) noexcept = nullptr;
+  std::string_view (*type_name)(Header header) noexcept = nullptr;
 };
 
 }  // namespace harrow::core

@@ -35,6 +35,20 @@ install_build_packages() {
     nlohmann-json3-dev libcpp-httplib-dev libssl-dev zlib1g-dev libbrotli-dev curl jq wrk spin git dpkg-dev file
 }
 
+# The browser, and promtool. Debian's prometheus package would start a server, so it is only unpacked into build/.
+install_test_packages() {
+  command -v chromium >/dev/null || install_packages chromium
+  local tools=$root/build/tools
+  if command -v promtool >/dev/null || [[ -x $tools/usr/bin/promtool ]]; then return; fi
+  command -v apt-get >/dev/null || die "the tests need promtool, which comes with Prometheus"
+  mkdir -p "$tools"
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  (cd "$tools" && { apt-get download -qq prometheus || { "${as_root[@]}" apt-get update -qq && apt-get download -qq prometheus; }; })
+  dpkg-deb --extract "$tools"/prometheus_*.deb "$tools"
+  rm "$tools"/prometheus_*.deb
+}
+
 # configure DIRECTORY [CMAKE_OPTION...]
 configure() {
   local directory=$1 options=()

@@ -41,4 +41,5 @@ endif()
 
 if(HARROW_BUILD_TOOLS)
   add_subdirectory(examples)
+  add_subdirectory(report)
 endif()

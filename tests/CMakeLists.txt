@@ -24,6 +24,7 @@ add_executable(harrow-numa-checks EXCLUDE_FROM_ALL numa/checks.cpp)
 target_link_libraries(harrow-numa-checks PRIVATE harrow_test_main harrow harrow_internal)
 
 if(HARROW_BUILD_TOOLS)
+  add_subdirectory(events)
   add_subdirectory(programs)
   add_subdirectory(stress)
 endif()

@@ -45,7 +45,14 @@ class Copier {
       : core_(core),
         seat_(core.seats[seat]),
         heap_(core.heaps[seat]),
-        marking_(core.background.is(Background::Stage::marking)) {}
+        marking_(core.background.is(Background::Stage::marking)) {
+    for (int to = 1; core_.samples_promotion && to <= tenured_age; ++to) seat_.sampler.arm(seat_.plabs, to);
+  }
+  Copier(const Copier&) = delete;
+  Copier& operator=(const Copier&) = delete;
+  ~Copier() {
+    for (int to = 1; core_.samples_promotion && to <= tenured_age; ++to) seat_.sampler.disarm(seat_.plabs, to);
+  }
 
   [[gnu::always_inline]] Outcome evacuate(const Tables& tables, Address cell, bool alone) noexcept {
     Header header = __atomic_load_n(&O::header_word(cell), __ATOMIC_ACQUIRE);
@@ -55,7 +62,7 @@ class Copier {
     const int age = tables.region(cell).age;
     Span* buffer = &seat_.plabs.by_age[core_.next_age[age]];
     if (buffer->bytes() < bytes) [[unlikely]] {
-      buffer = find_room(age, bytes);
+      buffer = find_room(age, bytes, header);
       if (!buffer)
         return Claims<Model>::stay(tables, cell, header, seat_.tally) ? Outcome{cell, header} : lost(cell, header);
     }
@@ -102,9 +109,18 @@ class Copier {
     if (tables.marks.claim(cell.begin, cell.bytes(), true)) tables.set_watch(cell);
   }
 
-  [[gnu::noinline]] Span* find_room(int age, std::size_t bytes) noexcept {
-    const Promotion::Room room = core_.promotion.find_room(seat_.plabs, single_, core_.next_age[age], bytes, heap_);
+  [[gnu::noinline]] Span* find_room(int age, std::size_t bytes, Header header) noexcept {
+    const int to = core_.next_age[age];
+    Plabs& plabs = seat_.plabs;
+    if (core_.samples_promotion) seat_.sampler.disarm(plabs, to);
+    Promotion::Room room{.buffer = &plabs.by_age[to]};
+    if (room.buffer->bytes() < bytes) room = core_.promotion.find_room(plabs, single_, to, bytes, heap_);
     if (room.hole) seat_.tally.refilled += room.new_bytes;
+    if (core_.samples_promotion) {
+      if (room.buffer)
+        seat_.sampler.note(plabs, room, to, {Model::type_name(header), bytes, 0, 0, age, to == tenured_age});
+      seat_.sampler.arm(plabs, to);
+    }
     return room.buffer;
   }
 

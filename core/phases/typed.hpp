@@ -139,7 +139,8 @@ constexpr Model describe_model() noexcept {
           .prefix_bytes = M::prefix_bytes,
           .header_offset = M::header_offset,
           .make_phases = [](Core& core) -> std::unique_ptr<Phases> { return std::make_unique<TypedPhases<M>>(core); },
-          .cell_bytes = [](Address cell, Header header) noexcept { return M::cell_bytes(cell, header); }};
+          .cell_bytes = [](Address cell, Header header) noexcept { return M::cell_bytes(cell, header); },
+          .type_name = [](Header header) noexcept { return M::type_name(header); }};
 }
 
 }  // namespace harrow::core

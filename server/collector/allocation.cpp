@@ -50,10 +50,21 @@ Span Collector::refill(Allocator& allocator, Space space, std::size_t least, std
   refund(unused);
   const int doublings = allocator.epoch == pauses_.load() + 1 ? std::min<int>(allocator.refills, chunk_doublings) : 0;
   // The inline path takes whatever fits, so a chunk must be too small for a large object.
-  const std::size_t most =
+  std::size_t most =
       std::min({first_chunk_bytes << doublings, core::round_down(config_.loh_threshold - 1, core::word_bytes),
                 no_gc_.active() ? NoGcRegion::chunk_bytes : SIZE_MAX});
+  // With chunks of one size, a loop would overflow each with the same type.
+  if (events_.wants(Batch::allocation)) most -= join::now().count() % (most / 32) * core::word_bytes;
   return take_chunk(allocator, space, least, std::max(least, most), unused);
+}
+
+void Collector::sample_allocation(Allocator& allocator, core::Header header, std::size_t bytes,
+                                  std::size_t taken) noexcept {
+  const std::size_t total = allocator.unsampled + taken;
+  allocator.unsampled = total % Events::allocation_interval;
+  if (total == allocator.unsampled) return;
+  events_.note(AllocationSample{join::now() - began_, affinity::thread_id(), core_->model.type_name(header), bytes,
+                                bytes >= config_.loh_threshold, total - allocator.unsampled});
 }
 
 Span Collector::allocate_alone(Allocator& allocator, Space space, std::size_t bytes) noexcept {
@@ -134,6 +145,7 @@ bool Collector::collect_for(Need need, Trigger trigger, std::uint32_t seen_pause
     return !turn_.lock_unless(moot) || pause({.trigger = cause}, need);
   };
   bool room = false;
+  const join::Nanos start = join::now();
   host_.blocking([&] {
     // The cycle that is under way will free memory sooner than one that starts afresh.
     if (allocators_help_.load() || (trigger == Trigger::out_of_space && background_in_progress())) {
@@ -147,6 +159,9 @@ bool Collector::collect_for(Need need, Trigger trigger, std::uint32_t seen_pause
       room = attempt(Trigger::out_of_space, pauses_.load());
     }
   });
+  if (events_.wants(Batch::wait))
+    events_.note(
+        AllocationWait{start - began_, join::now() - start, affinity::thread_id(), need.space == Space::large});
   return room;
 }
 

@@ -133,6 +133,7 @@ void Collector::finish_background() noexcept {
   } catch (const std::bad_alloc&) {
     log_.write(LogLevel::error, "no memory to keep the record of a collection");
   }
+  events_.publish(std::span(&record, 1));
   // The notice was of the old budget running out, which this has answered.
   full_notice_.end();
   full_notice_.update(tuner_.approach());

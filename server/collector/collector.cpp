@@ -53,6 +53,7 @@ Collector::Collector(const Resolved& settings, const core::Model& model, core::H
   log_.write(LogLevel::info, "%s mode, %d of up to %d heaps on %d NUMA node(s); limit %zu MiB: %.*s",
              config_.server ? "server" : "workstation", core_->heap_count.load(), tuner_.most_heaps(),
              core_->pool.nodes(), limit.value >> 20, static_cast<int>(limit.reason.size()), limit.reason.data());
+  start_first_trace();
 }
 
 Collector::~Collector() {
@@ -77,6 +78,7 @@ void Collector::before_fork() noexcept {
   stepper_.close();
   stepper_.await_closed();
   history_.lock().lock();
+  events_.before_fork();
   Log::mutex().lock();
 }
 
@@ -92,6 +94,7 @@ void Collector::after_fork(bool in_child) noexcept {
     lost_stores_ = true;
   }
   Log::mutex().unlock();
+  events_.after_fork(in_child);
   history_.lock().unlock();
   if (!in_child) resume_background();
   turn_.unlock();

@@ -24,6 +24,7 @@
 #include "server/collector/stepper.hpp"
 #include "server/collector/tuner.hpp"
 #include "server/collector/turn.hpp"
+#include "server/events/events.hpp"
 #include "server/events/history.hpp"
 #include "server/policy/balance.hpp"
 #include "server/policy/external.hpp"
@@ -35,6 +36,7 @@ struct Allocator {
   std::uint32_t epoch = 0;          // One more than the pauses that there had been at its last refill.
   std::uint32_t no_gc_region = 0;   // The number of the last that it allocated in.
   std::uint16_t borrowed_from = 0;  // The heap that served it last.
+  std::uint32_t unsampled = 0;      // Bytes towards its next allocation sample.
   std::uint8_t refills = 0;         // Since that pause, up to a point. Chunks grow with it.
 };
 
@@ -72,6 +74,8 @@ class Collector {
   static constexpr std::size_t alone_bytes = 4096;  // Cells from this size up go to allocate_alone.
   // A thread that ends gives back what is left of its context.
   void refund(std::size_t unused) noexcept { refunded_.fetch_add(unused); }
+  // While events() wants allocations: for a cell that took the slow path, and there got `taken` bytes for its thread.
+  void sample_allocation(Allocator& allocator, core::Header header, std::size_t bytes, std::size_t taken) noexcept;
   // Why an allocation of that size failed.
   [[nodiscard]] Failure failure(std::size_t bytes) noexcept;
 
@@ -103,6 +107,7 @@ class Collector {
   // For whoever has the turn. `new_small` is what has been allocated since the last collection.
   [[nodiscard]] HeapSizes heap_sizes(std::size_t new_small) const noexcept;
   [[nodiscard]] const History& history() const noexcept { return history_; }
+  [[nodiscard]] Events& events() noexcept { return events_; }
   [[nodiscard]] const Config& config() const noexcept { return config_; }
   [[nodiscard]] const Log& log() const noexcept { return log_; }
   [[nodiscard]] core::Core& core() noexcept { return *core_; }
@@ -153,7 +158,8 @@ class Collector {
   void count_pause(CollectionRecord& record) noexcept;
   void describe_outcome(Draft& draft, const Tuner::Outcome& outcome) noexcept;
   std::vector<CollectionRecord> finish_records(const core::Suspension& suspension, join::Nanos throttled) noexcept;
-  void log_heap_count(int before, policy::Decision<int> after) const noexcept;
+  void log_heap_count(int before, policy::Decision<int> after) noexcept;
+  void start_first_trace();
 
   // housekeeping.cpp
   void keep_house() noexcept;
@@ -195,6 +201,7 @@ class Collector {
   join::Word housekeeping_ends_{0};
 
   History history_;
+  Events events_;
   NoGcRegion no_gc_;
   FullNotice full_notice_;
 

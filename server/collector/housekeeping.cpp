@@ -40,6 +40,7 @@ void Collector::keep_house() noexcept {
   for (join::Nanos read_at = join::now(); true;) {
     join::sleep_on(housekeeping_ends_, 0, quiet_ticks < 8 ? 250ms : 1s);
     if (housekeeping_ends_.load()) return;
+    events_.publish_notes();
     // In a container, native memory can take the room away at any time.
     const bool read_machine = touches_pages_.load() || join::now() - read_at > 900ms;
     if (read_machine) read_at = join::now();
@@ -109,11 +110,15 @@ bool Collector::tick(bool read_machine) {
 void Collector::give_back(std::size_t keep_bytes, bool holes) noexcept {
   core::Pool& pool = core_->pool;
   const std::size_t step = std::max(pool.warm_bytes() / 64, 8 * core::unit_bytes);
+  std::size_t returned = 0;
   while (pool.warm_bytes() > keep_bytes) {
     const std::lock_guard turn(turn_);
-    if (no_gc_.active() || pool.release(std::max(keep_bytes, policy::less_or_zero(pool.warm_bytes(), step))) == 0)
-      break;
+    if (no_gc_.active()) break;
+    const std::size_t released = pool.release(std::max(keep_bytes, policy::less_or_zero(pool.warm_bytes(), step)));
+    if (released == 0) break;
+    returned += released;
   }
+  if (returned) events_.publish(MemoryReturn{join::now() - began_, returned, pool.committed_bytes()});
   // Only a collection makes holes.
   if (!holes || pauses_when_trimmed_.exchange(pauses_.load()) == pauses_.load()) return;
   for (int node = 0; node < pool.nodes(); ++node) {

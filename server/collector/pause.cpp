@@ -147,6 +147,7 @@ void Collector::collect_young(CollectionRecord& record) noexcept {
   core::Core& core = *core_;
   core::Phases& phases = *core.phases;
   const core::YoungPlan plan = tuner_.young_plan(record.generation);
+  core.samples_promotion = events_.wants(Batch::promotion);
   record.compacted = !plan.in_place;
   record.compaction_reason =
       plan.in_place ? "nearly all of gen0 survives, so it is promoted where it stands" : "survivors are copied";
@@ -160,6 +161,8 @@ void Collector::collect_young(CollectionRecord& record) noexcept {
     core::update_handles(core, [&](core::Address reference) { return phases.survivor(reference); });
   });
   timed(record.phases.sweep, [&] { core::sweep_young(core); });
+  events_.note_young(core, record.index, plan.tenuring_threshold);
+  core.samples_promotion = false;
 }
 
 // Gives whether no collection could have freed more.

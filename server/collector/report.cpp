@@ -1,5 +1,6 @@
 // Filling in the record of a collection, and the totals.
 #include <algorithm>
+#include <system_error>
 
 #include "server/collector/collector.hpp"
 
@@ -106,11 +107,22 @@ std::vector<CollectionRecord> Collector::finish_records(const core::Suspension& 
   } catch (const std::bad_alloc&) {
     log_.write(LogLevel::error, "no memory to keep the record of a collection");
   }
+  events_.publish(records);
   return records;
 }
 
-void Collector::log_heap_count(int before, policy::Decision<int> after) const noexcept {
+void Collector::start_first_trace() try {
+  if (!config_.trace.empty()) events_.start_trace(config_.trace, config_.trace_limit);
+} catch (const std::system_error& error) {
+  // A process that inherits the variable must neither fail nor spoil its parent's trace.
+  if (error.code() != std::errc::device_or_resource_busy)
+    throw SettingsError(std::string("HARROW_TRACE cannot be used; ") + error.what());
+  log_.write(LogLevel::warn, "HARROW_TRACE is ignored, as another process is writing that file; put %%p in its name");
+}
+
+void Collector::log_heap_count(int before, policy::Decision<int> after) noexcept {
   if (after.value == before) return;
+  events_.publish(HeapCountChange{join::now() - began_, before, after.value, after.reason});
   log_.write(LogLevel::info, "heap count %d -> %d: %.*s", before, after.value, static_cast<int>(after.reason.size()),
              after.reason.data());
 }

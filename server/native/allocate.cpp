@@ -74,6 +74,7 @@ void* try_allocate(Thread& thread, Header header, std::size_t bytes, std::size_t
   // Allocation is a safepoint even for a thread with precise roots.
   harrow_detail_poll();
   Address cell = 0;
+  const std::uint64_t before = thread.allocated;
   if (bytes < collector.config().loh_threshold) {
     cell = small_cell(thread, bytes, placement, alignment);
   } else {
@@ -81,6 +82,8 @@ void* try_allocate(Thread& thread, Header header, std::size_t bytes, std::size_t
         collector.allocate_large(thread.allocator, bytes, alignment - header_bytes, placement == Placement::immovable);
     if (cell) thread.allocated += bytes;
   }
+  if (cell && collector.events().wants(server::Batch::allocation) && thread.allocated > before)
+    collector.sample_allocation(thread.allocator, header, bytes, thread.allocated - before);
   return cell ? write_cell(cell, header, length) : nullptr;
 }
 

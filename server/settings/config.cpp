@@ -36,13 +36,15 @@ std::string clean_name(std::string_view name) {
 }
 
 // Some readers of environment files keep the quotes that a shell would take off.
-std::string clean_value(std::string_view value) {
+std::string_view unquoted(std::string_view value) {
   value = trim(value);
   if (value.size() >= 2 && value.front() == value.back() && (value.front() == '"' || value.front() == '\'')) {
     value = trim(value.substr(1, value.size() - 2));
   }
-  return lower(value);
+  return value;
 }
+
+std::string clean_value(std::string_view value) { return lower(unquoted(value)); }
 
 // A user's text as one short line of plain ASCII, in which what was invisible shows.
 std::string printable(std::string_view text) {
@@ -78,9 +80,11 @@ std::string_view likely_meant(std::string_view name, const std::vector<Row>& tab
     const std::string_view known = row.variable.substr(variable_prefix.size());
     const std::size_t distance = edit_distance(name, known);
     const bool part = name.size() >= 3 && (known.find(name) != std::string_view::npos || name.starts_with(known));
-    if ((part || distance <= (known.size() + 3) / 3) && (best.empty() || distance < best_distance)) {
+    // Leaving out a word is likelier than changing as many letters.
+    const std::size_t weighed = part ? distance : 2 * distance;
+    if ((part || distance <= (known.size() + 3) / 3) && (best.empty() || weighed < best_distance)) {
       best = row.variable;
-      best_distance = distance;
+      best_distance = weighed;
     }
   }
   return best;
@@ -127,7 +131,8 @@ InForce resolve_row(const Row& row, const Settings& code, const Environment& var
     const std::string text = clean_value(value);
     if (text.empty()) return;
     // Auto is what the log shows for a value left to the collector, and it lets the environment undo the code.
-    const auto shown = text == "auto" && row.default_value == "auto" ? text : row.apply({text, memory_limit}, into);
+    const auto shown =
+        text == "auto" && row.default_value == "auto" ? text : row.apply({text, memory_limit, unquoted(value)}, into);
     if (shown) in_force = {in_force.name, *shown, source};
     else errors.push_back(refusal(row, name, value, memory_limit));
   };

@@ -236,6 +236,18 @@ std::string Signal::show(Choice signal) {
   return std::to_string(*signal);
 }
 
+std::string File::allowed() { return "off, or the name of a file"; }
+
+std::optional<std::string> File::parse(Input input) {
+  // Whoever writes 1 or yes does not mean a file of that name.
+  if (const auto on = Switch::parse(input)) return *on ? std::nullopt : std::optional(std::string());
+  const auto is_control = [](unsigned char byte) { return byte < ' '; };
+  if (std::any_of(input.text.begin(), input.text.end(), is_control)) return std::nullopt;
+  return std::string(input.cased);
+}
+
+std::string File::show(const std::string& name) { return name.empty() ? "off" : name; }
+
 std::string ForceList::allowed() {
   return fmt::format("none, or a comma list of {}", fmt::join(core::force_names, ", "));
 }

@@ -20,6 +20,7 @@ namespace harrow::server::kinds {
 struct Input {
   std::string_view text;
   std::size_t memory_limit;  // What a size given as a percentage is of.
+  std::string_view cased{};  // The text, in the letter case that it was given in.
 };
 
 struct Switch {
@@ -93,6 +94,13 @@ struct Signal {
   static std::string allowed();
   static std::optional<Choice> parse(Input input);
   static std::string show(Choice signal);
+};
+
+// Empty is off.
+struct File {
+  static std::string allowed();
+  static std::optional<std::string> parse(Input input);
+  static std::string show(const std::string& name);
 };
 
 struct ForceList {

@@ -46,7 +46,7 @@ Row row(std::string_view variable, CodeField in_code, Field Config::*in_config, 
     store(config.*in_config, *value);
     return kind.show(*value);
   };
-  static constexpr Config defaults;
+  const Config defaults;
   return {variable, meaning, kind.allowed(), show_default(kind, defaults.*in_config), from_code, apply};
 }
 
@@ -95,6 +95,10 @@ std::vector<Row> settings_table() {
       row("HARROW_VERIFY", &Settings::verify, &Config::verify, Switch{},
           "Checks the whole heap round each collection."),
       row("HARROW_LOG", &Settings::log, &Config::log, Level{}, "How much goes to the log."),
+      row("HARROW_TRACE", &Settings::trace, &Config::trace, File{},
+          "The file that a trace is written to; %p stands for the process's number."),
+      row("HARROW_TRACE_LIMIT", &Settings::trace_limit, &Config::trace_limit, Size{64 * kib, 32 * tib},
+          "The size at which a trace stops growing."),
       row("HARROW_FORCE", nullptr, &Config::forced, ForceList{}, "Forces rare paths, for Harrow's own tests."),
   };
 }

@@ -101,7 +101,7 @@ refuses_bad_requests() {
   expect 404 status GET absent -H 'Range: bytes=100-200'
   expect 405 status POST key
   expect 415 status PUT key -H 'Content-Type: multipart/form-data; boundary=x'
-  expect "the only path is /kv/KEY" fetch "$kv_url/"
+  expect "the only paths are /kv/KEY and /metrics" fetch "$kv_url/"
 
   # The answer comes before the body is complete, and what there is of the body is not taken for a request.
   printf 'PUT /kv/key HTTP/1.1\r\nContent-Length: 9000000000\r\n\r\n' >"$scratch/head"

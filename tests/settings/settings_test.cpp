@@ -45,6 +45,8 @@ Environment every_variable() {
           {"HARROW_PREEMPT_SIGNAL", "usr2"},
           {"HARROW_VERIFY", "true"},
           {"HARROW_LOG", "debug"},
+          {"HARROW_TRACE", "/1/2.3"},
+          {"HARROW_TRACE_LIMIT", "2m"},
           {"HARROW_FORCE", "sweep,trim"}};
 }
 
@@ -67,7 +69,9 @@ Settings every_field() {
           .pause_target = std::chrono::microseconds(1500),
           .preempt_signal = SIGUSR2,
           .verify = true,
-          .log = LogLevel::debug};
+          .log = LogLevel::debug,
+          .trace = "/1/2.3",
+          .trace_limit = 2 * mib};
 }
 
 Environment values(const Resolved& resolved) {
@@ -133,6 +137,8 @@ TEST_CASE("Every setting reaches its own field, from code or the environment", "
   CHECK(config.preempt_signal.value() == SIGUSR2);
   CHECK(config.verify);
   CHECK(config.log == LogLevel::debug);
+  CHECK(config.trace == "/1/2.3");
+  CHECK(config.trace_limit == 2 * mib);
   CHECK(config.forced(core::Force::trim) == !in_code);
   CHECK_FALSE(config.forced(core::Force::compact));
   for (const InForce& setting : resolved.in_force) {
@@ -249,7 +255,7 @@ TEST_CASE("A bad value is refused with the variable, the value and what is allow
   };
   for (const Row& row : settings_table()) {
     const std::string name{row.variable};
-    cases[name].emplace_back("?");
+    cases[name].emplace_back(name == "HARROW_TRACE" ? "yes" : "?");
     for (const std::string& text : cases[name]) {
       CHECK_THAT(refusal({}, {{name, text}}),
                  StartsWith(name) && ContainsSubstring('"' + text + '"') && ContainsSubstring(row.allowed));

@@ -9,6 +9,7 @@
 #include "tests/stress/actor.hpp"
 #include "tests/stress/audit.hpp"
 #include "tests/stress/scenes.hpp"
+#include "tests/stress/watcher.hpp"
 
 namespace harrow::stress {
 namespace {
@@ -64,6 +65,8 @@ void play_round(Graph& graph, const Options& options, Random& random) {
         Actor(graph, seed, shadows).run(until, 2 * graph.most_live_bytes / options.threads, induce);
       });
     }
+    const Watcher watcher(random);
+    threads.clear();
   }
   for (Shadows& shadows : made) std::move(shadows.begin(), shadows.end(), std::back_inserter(graph.shadows));
 }
@@ -91,8 +94,10 @@ void run(const Options& options) {
       play_round(*graph, options, random);
       last = Clock::now() >= end && graph->steps.load() >= options.steps;
       audit(*graph);
-      if (last || random.one_in(12) || graph->shadows.size() > most_shadows)
+      if (last || random.one_in(12) || graph->shadows.size() > most_shadows) {
         audit_exactly(*graph, random.pick({CollectionMode::blocking, CollectionMode::compacting}));
+        check_census(*graph);
+      }
     }
     print_totals(*graph);
   }

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <system_error>
 
+#include "harrow/events.hpp"
+
 namespace harrow::kv {
 namespace {
 
@@ -16,6 +18,7 @@ using httplib::Request;
 using httplib::Response;
 
 constexpr std::string_view prefix = "/kv/";
+constexpr const char* metrics_path = "/metrics";
 
 // The library has already undone the percent-encoding.
 std::string_view key_of(const Request& request) { return std::string_view(request.path).substr(prefix.size()); }
@@ -50,8 +53,12 @@ bool admit(const Request& request, Response& response) {
   // Values are served whole. The library would apply a range to any answer, errors included.
   const_cast<Request&>(request).ranges.clear();
   const std::string& method = request.method;
-  if (!request.path.starts_with(prefix)) {
-    refuse(response, 404, "the only path is /kv/KEY");
+  if (request.path == metrics_path) {
+    if ((method == "GET" || method == "HEAD") && !has_body(request)) return true;
+    response.set_header("Allow", "GET, HEAD");
+    refuse(response, 405, "use GET, with no body");
+  } else if (!request.path.starts_with(prefix)) {
+    refuse(response, 404, "the only paths are /kv/KEY and /metrics");
   } else if (method != "GET" && method != "HEAD" && method != "PUT" && method != "DELETE") {
     response.set_header("Allow", "GET, HEAD, PUT, DELETE");
     refuse(response, 405, "use PUT, GET or DELETE");
@@ -124,6 +131,9 @@ Service::Service(Store& store, int threads) {
     return admit(request, response) ? HandlerResponse::Unhandled : HandlerResponse::Handled;
   });
 
+  Get(metrics_path, [](const Request&, Response& response) {
+    response.set_content(open_metrics(), "application/openmetrics-text; version=1.0.0; charset=utf-8");
+  });
   const std::string any_path = R"([\s\S]*)";  // A dot would not match a key with a line break in it.
   Put(any_path, [&store](const Request& request, Response& response, const httplib::ContentReader& read_body) {
     put_value(store, request, response, read_body);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "harrow/array.hpp"
+#include "harrow/census.hpp"
 #include "harrow/control.hpp"
+#include "harrow/events.hpp"
 #include "harrow/fiber.hpp"
 #include "harrow/handles.hpp"
 #include "harrow/hash_map.hpp"

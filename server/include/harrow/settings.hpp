@@ -42,6 +42,8 @@ struct Settings {
   std::optional<int> preempt_signal{};  // Stops a thread that is late for a collection; 0 turns that off.
   std::optional<bool> verify{};         // Checks the whole heap round each collection.
   std::optional<LogLevel> log{};
+  std::optional<std::string> trace{};        // The file that a trace is written to.
+  std::optional<std::size_t> trace_limit{};  // The most bytes in that file.
 };
 
 // A setting has a value that is not allowed. The message gives the setting, the value and what is allowed.

@@ -1,0 +1,57 @@
+// The library's side of harrow/events.hpp.
+#include "harrow/events.hpp"
+
+#include "server/native/host.hpp"
+
+namespace harrow {
+namespace {
+
+// Runs work(collector) out of the way of collections.
+template <class Work>
+void with_collector(Work work) {
+  const native::Host::Visit visit;
+  native::Host& host = native::Host::current();
+  host.blocking([&] { work(host.collector()); });
+}
+
+}  // namespace
+
+using server::Collector;
+
+Subscription::Subscription(EventHandlers handlers) {
+  with_collector([&](Collector& collector) { id_ = collector.events().subscribe(std::move(handlers)); });
+}
+
+Subscription::~Subscription() {
+  const native::Host::Visit visit;
+  if (native::Host* host = native::Host::current_if_any())
+    host->blocking([&] { host->collector().events().close(id_); });
+}
+
+void flush_events() {
+  with_collector([](Collector& collector) { collector.events().flush(); });
+}
+
+void start_trace(const std::string& file, std::optional<std::size_t> limit_bytes) {
+  with_collector([&](Collector& collector) {
+    collector.events().start_trace(file, limit_bytes.value_or(collector.config().trace_limit));
+  });
+}
+
+std::uint64_t stop_trace() {
+  std::uint64_t dropped = 0;
+  with_collector([&](Collector& collector) { dropped = collector.events().close(server::Events::trace_id); });
+  return dropped;
+}
+
+std::string open_metrics() {
+  std::string text;
+  with_collector([&](Collector& collector) {
+    const server::Events& events = collector.events();
+    text =
+        events.metrics().text(collector.statistics(), collector.history().last(CollectionKind::any), events.dropped());
+  });
+  return text;
+}
+
+}  // namespace harrow

@@ -1,0 +1,24 @@
+# Checks of harrow-report and /metrics. The scenes allocate gigabytes and the browser is slow, so sanitizer builds go
+# without them.
+if(HARROW_SANITIZE)
+  return()
+endif()
+
+add_executable(harrow-trouble trouble.cpp)
+target_link_libraries(harrow-trouble PRIVATE harrow harrow_internal)
+add_dependencies(harrow-trouble harrow-report harrow-kv)
+
+function(harrow_report_test)
+  string(JOIN " " name harrow-report: ${ARGN})
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/report_test.sh $<TARGET_FILE_DIR:harrow-trouble> ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+endfunction()
+
+foreach(finding starved_cpu slow_suspension quota_throttling early_promotion short_lived_large_objects pinning
+                induced_collections near_limit growing_live_set)
+  harrow_report_test(finds ${finding})
+endforeach()
+foreach(check finds_nothing_in_a_healthy_run reads_version_1 reads_a_trace_however_saved reads_up_to_a_cut
+              refuses_what_is_no_trace keeps_names_as_text stays_small draws_a_page serves_metrics)
+  harrow_report_test(${check})
+endforeach()
