@@ -65,11 +65,14 @@ inline Address address_of(const volatile void* pointer) noexcept { return reinte
 // For words that several threads touch, where each use says what orders it: mostly a join, or stopping the world.
 template <class T>
 T load_relaxed(const T& word) noexcept {
-  return __atomic_load_n(&word, __ATOMIC_RELAXED);
+  T value;
+  __atomic_load(&word, &value, __ATOMIC_RELAXED);
+  return value;
 }
 template <class T, class Value>
 void store_relaxed(T& word, Value value) noexcept {
-  __atomic_store_n(&word, static_cast<T>(value), __ATOMIC_RELAXED);
+  auto stored = static_cast<T>(value);
+  __atomic_store(&word, &stored, __ATOMIC_RELAXED);
 }
 
 }  // namespace harrow::core

@@ -279,12 +279,18 @@ Tuner::Tick Tuner::tick(join::Nanos time, join::Nanos paused, join::Nanos cpu_ti
 
   datas_ = policy::datas_at_tick(datas_, time - last_end_, pending.small, bounds());
   const std::size_t small = live() - core_.sizes.large;
+  const policy::Idle idle_before = idle_;
   idle_ = policy::idle_at_tick(idle_, {.elapsed = elapsed,
                                        .allocated = young + large,
                                        .heap_size = live() + pending.small + pending.large,
                                        .live = full_live_,
                                        .expected_pause = policy::full_work(small) / most_heaps_,
                                        .cpu_time = cpu_time - paused - std::exchange(cpu_ticked_, cpu_time - paused)});
+  if (idle_.collect && is_cycle_running()) {
+    // It would throw the cycle's work away, so it waits for a later tick.
+    idle_ = idle_before;
+    idle_.collect = false;
+  }
   const auto keep = policy::free_bytes_to_keep({.elapsed = elapsed,
                                                 .allocated = young,
                                                 .old_allocated = promoted + large,
