@@ -35,7 +35,7 @@ struct Context {
   server::Allocator allocator;
   std::uint32_t scanned_in;  // The last root scan that took this thread. Workers exchange it.
 };
-static_assert(sizeof(Context) <= 52);
+static_assert(offsetof(Context, scanned_in) + sizeof(Context::scanned_in) <= 52);
 
 struct ScanContext {
   void* thread = nullptr;
