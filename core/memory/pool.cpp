@@ -156,23 +156,23 @@ RegionIndex Pool::take_region(int node, Space space, int age, int heap) noexcept
   return no_region;
 }
 
-bool Pool::warm_unit(int index) noexcept {
-  Node& node = nodes_[index];
-  std::unique_lock guard(node.lock);
-  RegionIndex first = round_down(node.lowest_cold, unit_regions);
-  while (first < node.used_end.load() && cold_regions(first, first + unit_regions) != unit_regions)
+bool Pool::warm_unit(int node) noexcept {
+  Node& home = nodes_[node];
+  std::unique_lock guard(home.lock);
+  RegionIndex first = round_down(home.lowest_cold, unit_regions);
+  while (first < home.used_end.load() && cold_regions(first, first + unit_regions) != unit_regions)
     first += unit_regions;
   const RegionIndex last = first + unit_regions;
-  if (last > node.first + node_regions_ || !commit(node, first, last)) return false;
+  if (last > home.first + node_regions_ || !commit(home, first, last)) return false;
   // Taken meanwhile, so that nobody waits for the same page.
   bits::set(used_pages_, first * region_pages, last * region_pages);
-  for (RegionIndex region = first; region < last; ++region) set_warm(node, region, false);
+  for (RegionIndex region = first; region < last; ++region) set_warm(home, region, false);
   guard.unlock();
   for (Address page = arena_.span(first).begin; page < arena_.span(last).begin; page += page_bytes)
     *at<volatile char>(page) = 0;
   guard.lock();
   bits::clear(used_pages_, first * region_pages, last * region_pages);
-  for (RegionIndex region = first; region < last; ++region) set_warm(node, region, true);
+  for (RegionIndex region = first; region < last; ++region) set_warm(home, region, true);
   return true;
 }
 

@@ -10,7 +10,7 @@
 namespace harrow::core {
 namespace {
 
-static_assert(sizeof(HandleBlock) == alignof(HandleBlock));
+static_assert(sizeof(HandleBlock) == 16 << 10, "a handle finds its block by rounding down");
 
 void push(std::atomic<HandleBlock*>& top, HandleBlock& block, HandleBlock* HandleBlock::*link) noexcept {
   block.*link = top.load();

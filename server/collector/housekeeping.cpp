@@ -75,6 +75,8 @@ bool Collector::tick(bool read_machine) {
   const Tuner::Tick decided = tuner_.tick(join::now(), join::Nanos{total_pause_.load()},
                                           affinity::cpu_time(CLOCK_PROCESS_CPUTIME_ID).value_or(0ns));
 
+  // A full collection may give memory back on purpose, so none is touched ahead of need after one.
+  const std::uint64_t full_collections = collections_[2].load();
   const int heaps_before = core.heap_count.load();
   const policy::Decision<int> heaps = tuner_.heaps();
   // An idle collection is quicker with the heaps that are about to go.
@@ -100,7 +102,7 @@ bool Collector::tick(bool read_machine) {
   if (resize) log_heap_count(heaps_before, heaps);
   give_back(std::min(decided.keep_bytes, policy::less_or_zero(limit, in_use)), decided.quiet || over_limit);
   const std::size_t missing = policy::less_or_zero(decided.warm_bytes, core.pool.warm_bytes());
-  for (std::size_t unit = 0; unit * core::unit_bytes < missing; ++unit) {
+  for (std::size_t unit = 0; unit * core::unit_bytes < missing && collections_[2].load() == full_collections; ++unit) {
     if (!core.pool.warm_unit(core.heaps[unit % core.heap_count.load()].node())) break;
   }
   return decided.quiet;

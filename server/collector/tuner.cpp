@@ -297,7 +297,9 @@ Tuner::Tick Tuner::tick(join::Nanos time, join::Nanos paused, join::Nanos cpu_ti
                                                 .gen0_budget = gen0_budget().value,
                                                 .old_budget = old_budget_,
                                                 .pressure = memory_.pressure});
-  const std::size_t ahead = mode_ == LatencyMode::batch ? 0 : policy::free_bytes_to_prepare(promoted, memory_.pressure);
+  const std::size_t ahead = mode_ == LatencyMode::batch || last_end_ == full_end_
+                                ? 0
+                                : policy::free_bytes_to_prepare(promoted, memory_.pressure);
   const std::size_t warm = ahead ? ahead + less_or_zero(gen0_budget().value, pending.small) : 0;
   return {.collect = idle_.collect,
           .quiet = idle_.quiet,

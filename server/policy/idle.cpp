@@ -18,7 +18,7 @@ Seconds quiet_needed(const Idle& state, const IdleTick& tick) {
   // Past 10 s of quiet, a longer wait says little more about the next request.
   const Seconds wait = std::clamp(Seconds{10}, 4 * tick.expected_pause, 10 * tick.expected_pause);
   // A process that computes without allocating is not idle, and would feel the pause.
-  const Seconds least = tick.cpu_time > tick.elapsed / 2 ? Seconds{10} : Seconds{0.5};
+  const Seconds least = tick.cpu_time > tick.elapsed / 5 ? Seconds{10} : Seconds{0.5};
   return std::max(wait * 0.5 / gain_share, least);
 }
 

@@ -9,12 +9,12 @@ namespace harrow::report {
 namespace {
 
 std::string paragraph(std::string_view text) {
-  constexpr std::size_t width = 100;
+  constexpr std::size_t line_length = 100;
   std::string lines;
   std::string line = "   ";
   std::istringstream words(printable(text));
   for (std::string word; words >> word; line += ' ' + word) {
-    if (line.size() + word.size() >= width) lines += std::exchange(line, "   ") + '\n';
+    if (line.size() + word.size() >= line_length) lines += std::exchange(line, "   ") + '\n';
   }
   return lines + line + '\n';
 }
@@ -24,13 +24,13 @@ std::string lay_out(const Table& table) {
   for (std::size_t index = 0; index < table.columns.size(); ++index) {
     std::vector<std::string> cells{std::string(table.columns[index].heading)};
     for (const auto& row : table.rows) cells.push_back(show(table.columns[index], row[index]));
-    std::size_t width = 0;
-    for (const std::string& cell : cells) width = std::max(width, cell.size());
+    std::size_t widest = 0;
+    for (const std::string& cell : cells) widest = std::max(widest, cell.size());
     const bool is_text = std::holds_alternative<std::string>(table.rows[0][index]);
-    if (is_text && index + 1 == table.columns.size()) width = 1;
+    if (is_text && index + 1 == table.columns.size()) widest = 1;
     for (std::size_t line = 0; line < lines.size(); ++line)
       lines[line] +=
-          is_text ? fmt::format("  {:<{}}", cells[line], width) : fmt::format("  {:>{}}", cells[line], width);
+          is_text ? fmt::format("  {:<{}}", cells[line], widest) : fmt::format("  {:>{}}", cells[line], widest);
   }
   return fmt::format("\n{}\n{}\n", table.title, fmt::join(lines, "\n"));
 }

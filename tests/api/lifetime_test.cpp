@@ -223,6 +223,7 @@ TEST_CASE("Objects that wait for a slow finalizer thread are not tenured", "[api
   std::promise<void> begun;
   std::promise<void> go_on;
   const Runtime runtime({.heap_count = 2, .gen0_size = mib, .verify = true});
+  set_latency_mode(LatencyMode::low_latency);  // On a slow machine this looks idle, and would be collected for that.
   slow.on_finalize = [&](Mortal&) {
     const Blocking blocking;
     begun.set_value();

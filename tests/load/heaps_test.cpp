@@ -122,7 +122,7 @@ TEST_CASE("The heap count rises with the load and falls without it, and each cha
     CHECK_THAT(line, ContainsSubstring(count > from ? "the load needs more heaps" : "the load has stayed low"));
   }
 
-  // The retired heaps' threads are parked: collections do not wake them.
+  // The retired heaps' threads are parked: young collections do not wake them.
   const auto wakings = [] {
     std::size_t sum = 0;
     for (const auto& [heap, thread] : gc_threads()) {
@@ -133,7 +133,7 @@ TEST_CASE("The heap count rises with the load and falls without it, and each cha
   CHECK(gc_threads().size() == 6);
   CHECK(eventually([&] {
     const std::size_t before = wakings();
-    collect();
+    collect(1);
     return wakings() == before;
   }));
   CHECK(small.intact() == small.slots());

@@ -17,6 +17,8 @@ class Rig {
  public:
   explicit Rig(Settings settings, const MockMachine* machine = nullptr) {
     settings.log = LogLevel::info;
+    // Otherwise the speed of the machine decides whether a full collection blocks, and so whether it compacts.
+    settings.concurrent = settings.concurrent.value_or(false);
     set_log_handler([log = log_](LogLevel, std::string_view line) {
       const std::lock_guard guard(log->mutex);
       log->lines.emplace_back(line);
