@@ -13,7 +13,7 @@ target_compile_definitions(harrow-tests PRIVATE HARROW_SOURCE_DIR="${PROJECT_SOU
 target_precompile_headers(harrow-tests PRIVATE support/catch.hpp)
 
 # A bug in a collector often shows as a hang.
-catch_discover_tests(harrow-tests PROPERTIES TIMEOUT 300)
+catch_discover_tests(harrow-tests PROPERTIES TIMEOUT 600)
 
 add_subdirectory(models)
 add_subdirectory(library)

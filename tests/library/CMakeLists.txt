@@ -7,7 +7,11 @@ if(HARROW_BUILD_TOOLS)
   add_dependencies(harrow_tested_interpreter harrow-lisp)
   foreach(check runs_both_kinds_of_thread finalizes_and_clears outlives_a_full_heap explains_mistakes)
     add_test(NAME "harrow-lisp: ${check}" COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/lisp_test.sh $<TARGET_FILE:harrow-lisp> ${check})
-    set_tests_properties("harrow-lisp: ${check}" PROPERTIES TIMEOUT 300)
+    set_tests_properties("harrow-lisp: ${check}" PROPERTIES TIMEOUT 900)
+    # Thousands of verifications take minutes under a sanitizer. The plain build runs them.
+    if(HARROW_SANITIZE)
+      set_tests_properties("harrow-lisp: ${check}" PROPERTIES ENVIRONMENT HARROW_VERIFY=0)
+    endif()
   endforeach()
 endif()
 

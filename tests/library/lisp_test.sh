@@ -6,7 +6,7 @@ set -euo pipefail
 source "$(dirname "$0")/../../scripts/common.sh"
 source "$root/tests/programs/expect.sh"
 program=$1
-export HARROW_GEN0_SIZE=256k HARROW_VERIFY=1
+export HARROW_GEN0_SIZE=256k HARROW_VERIFY=${HARROW_VERIFY:-1}
 
 lisp() { "$program" <<<"$1"; }
 

@@ -40,7 +40,12 @@ harrow_stress_test("everything compacts" SET GEN0_SIZE=1m FORCE=in_place,compact
 harrow_stress_test("background collections back to back" SET GEN0_SIZE=1m FORCE=background,wake_workers)
 harrow_stress_test("background evacuation" SET GEN0_SIZE=1m FORCE=background,evacuate,heap_churn,rescue)
 harrow_stress_test("background with no room to work" SET GEN0_SIZE=1m FORCE=background,evacuate,stack_overflow,in_place)
-harrow_stress_test("background under preemption" SET FORCE=background,evacuate WITH --preempt)
-harrow_stress_test("preemption" WITH --preempt)
-harrow_stress_test("preemption at full speed" SET VERIFY=0 WITH --preempt --threads 2)
 harrow_stress_test("varied settings" WITH --vary)
+
+# ThreadSanitizer holds a signal back until the thread next calls into it. So it cannot stop a thread at a random
+# instruction, nor ever one that waits for a lock of the C library's whose holder has been stopped.
+if(NOT HARROW_SANITIZE MATCHES thread)
+  harrow_stress_test("background under preemption" SET FORCE=background,evacuate WITH --preempt)
+  harrow_stress_test("preemption" WITH --preempt)
+  harrow_stress_test("preemption at full speed" SET VERIFY=0 WITH --preempt --threads 2)
+endif()
