@@ -227,7 +227,9 @@ void Tuner::set_old_budget(std::size_t freed, join::Nanos interval, join::Nanos 
                                     .room = memory_.room,
                                     .pressure = memory_.pressure,
                                     .conserve = config_.conserve_memory,
-                                    .background = background})
+                                    .background = background,
+                                    .pause_before = full_pause_,
+                                    .live_before = full_live_})
                     .value;
   gen2_spent_ = large_spent_ = 0;
   full_pause_ = cost;

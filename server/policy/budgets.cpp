@@ -23,6 +23,13 @@ Bytes gen0_ceiling(Bytes live, Bytes heaps) {
   return std::clamp(scaled(14 * mib, std::sqrt(share(live, mib))), heaps * 32 * mib, heaps * 96 * mib);
 }
 
+// The largest budget that was ever given sets the peak footprint, so one slow collection is put down to interference.
+Seconds steady_pause(const OldSnapshot& snapshot) {
+  if (snapshot.pause_before == Seconds{}) return snapshot.pause;
+  return std::min(snapshot.pause,
+                  snapshot.pause_before * std::max(share(snapshot.live, snapshot.live_before + 1), 1.0));
+}
+
 }  // namespace
 
 Decision<Bytes> gen0_budget(const Gen0Snapshot& snapshot) {
@@ -75,8 +82,8 @@ Decision<Bytes> gen1_budget(Bytes gen0_budget, Bytes gen1_survived) {
 
 Decision<Bytes> old_budget(const OldSnapshot& snapshot) {
   constexpr double easy_share = 0.03;  // Of the time, for full collections.
-  constexpr double hard_share = 0.15;
-  const double taken_in_a_pause = rate_of(snapshot.taken_in, snapshot.interval) * snapshot.pause.count();
+  constexpr double hard_share = 0.2;
+  const double taken_in_a_pause = rate_of(snapshot.taken_in, snapshot.interval) * steady_pause(snapshot).count();
   const auto budget_for = [&](double time_share) { return to_bytes(taken_in_a_pause * (1 - time_share) / time_share); };
   const Bytes size = std::max(snapshot.live, 64 * mib);  // Growth in a heap smaller than this is not worth saving.
 

@@ -48,6 +48,8 @@ struct OldSnapshot {
   Pressure pressure = Pressure::normal;
   int conserve = 0;  // 1 to 9: tenths of the old space that should be live. 0 is off.
   bool background = false;
+  Seconds pause_before{};  // Of the full collection before, if there was one, like the next.
+  Bytes live_before = 0;
 };
 
 // One budget for gen2 and large objects together.

@@ -58,6 +58,12 @@ TEST_CASE("the old budget follows cost, within its bounds", "[policy]") {
       {"cheap set-up", {live, live / 2, 0, 1s, 1ms}, live / 8},
       {"conserving", {live, live, live, 200ms, 100ms, unbounded, Pressure::normal, 8}, live / 8},
       {"high load", {live, live, live, 200ms, 100ms, unbounded, Pressure::high}, live / 4},
+      {"one slow collection",
+       {live, live, live, 200ms, 100ms, unbounded, Pressure::normal, 0, false, 10ms, live},
+       live / 2},
+      {"slow, but with more live",
+       {live, live, live, 200ms, 100ms, unbounded, Pressure::normal, 0, false, 10ms, live / 8},
+       live},
       {"little room", {live, live, live, 200ms, 100ms, 10 * mib}, 6 * mib},
       {"no room", {live, live, live, 0s, 100ms, 0}, least_budget},
   };
