@@ -29,6 +29,14 @@ class TaskStack {
     *top_++ = task;
     return true;
   }
+  // The same, with no branch on `wanted`.
+  [[nodiscard]] bool push_if(bool wanted, Task task) noexcept {
+    Task* top = top_;
+    if (__builtin_expect(top == end_, 0)) return !wanted || push(task);
+    *top = task;
+    top_ = top + wanted;
+    return true;
+  }
   [[nodiscard]] Task pop() noexcept { return *--top_; }
   [[nodiscard]] bool empty() const noexcept { return top_ == bottom_; }
   [[nodiscard]] std::size_t size() const noexcept { return top_ - bottom_; }

@@ -34,13 +34,14 @@ Arena::Arena(std::size_t heap_bytes, BarrierGeometry barrier, bool huge_tables)
 
   Address next = base + bytes;
   const auto carve = [&](std::size_t each, bool hot = false) {
-    const Span table{next, next + round_up(each * region_count(), unit_bytes)};
+    const Span table{next, next + round_up(each * region_count() + 1, unit_bytes)};
     next = table.end;
     // The start stays in small pages, so that a small heap has small tables.
     if (hot && huge_tables) use_huge_pages({table.begin + unit_bytes, table.end}, true);
     return table.begin;
   };
   generations = at<std::uint8_t>(carve(1));
+  generations[region_count()] = UINT8_MAX;
   fates = at<Fate>(carve(1));
   cards = at<std::uint8_t>(carve(per_region(barrier.card_shift)));
   summaries = at<std::uint8_t>(carve(per_region(barrier.summary_shift)));

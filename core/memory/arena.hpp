@@ -38,6 +38,10 @@ struct Tables {
   [[nodiscard]] bool contains(Address address) const noexcept { return address - base < bytes; }
   [[nodiscard]] RegionIndex region_count() const noexcept { return bytes >> region_shift; }
   [[nodiscard]] RegionIndex index(Address address) const noexcept { return (address - base) >> region_shift; }
+  // `fates` and `generations` have one more entry, kept and old, which stands for every address outside the heap.
+  [[nodiscard]] std::size_t index_or_outside(Address address) const noexcept {
+    return std::min(address - base, bytes) >> region_shift;
+  }
   [[nodiscard]] Span span(RegionIndex region) const noexcept {
     return {base + region * region_bytes, base + (region + 1) * region_bytes};
   }
@@ -49,9 +53,7 @@ struct Tables {
   [[nodiscard]] LargePage& page(Address address) const noexcept { return pages[(address - base) >> page_shift]; }
 
   // `kept` for any address outside the heap, null included.
-  [[nodiscard]] Fate fate(Address address) const noexcept {
-    return contains(address) ? fates[index(address)] : Fate::kept;
-  }
+  [[nodiscard]] Fate fate(Address address) const noexcept { return fates[index_or_outside(address)]; }
 
   // Relaxed: as in the barrier, nothing can point into a region before it has its generation.
   [[nodiscard]] std::uint8_t generation_byte(Address address) const noexcept {

@@ -68,6 +68,8 @@ class Copier {
     }
 
     const Address copy = buffer->begin;
+    // The swap waits for the copy's stores, so they must not miss the cache.
+    __builtin_prefetch(at<void>(copy + 512), 1);
     copy_cell(copy, cell, bytes);
     O::header_word(copy) = header;
     if (alone) {

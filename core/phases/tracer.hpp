@@ -93,21 +93,23 @@ class Tracer final : public Keeper {
 
   // What the model reports to.
 
+  // Whether a slot is null, or leads to work, is what a processor predicts worst here. So neither takes a branch.
   [[gnu::always_inline]] void strong(Slot slot) noexcept {
     const Address reference = Model::load(slot);
-    if (!tables_.contains(reference)) return;
-    const Fate fate = tables_.fates[tables_.index(reference)];
+    const std::size_t region = tables_.index_or_outside(reference);
+    const Fate fate = tables_.fates[region];
+    bool wanted = fate != Fate::kept;
     if constexpr (Young) {
-      if (fate == Fate::kept) return remember(slot, reference);
+      const bool younger = load_relaxed(tables_.generations[region]) < tables_.generation_byte(slot);
+      if (younger > wanted) [[unlikely]]
+        seat_.tally.cards_kept += tables_.dirty_card(slot);
     } else {
-      if (ends_background_) [[unlikely]] {
+      if (ends_background_ && tables_.contains(reference)) [[unlikely]]
         remember(slot, reference);
-        if (fate == Fate::kept) return;
-      }
       // The bitmap is far smaller than the heap, so this saves a miss for each edge but the first.
-      if (C::is_marked(tables_, O::cell(reference), fate)) return;
+      wanted &= !C::is_marked(tables_, wanted ? O::cell(reference) : slot, fate);
     }
-    if (!stack_.push(slot)) [[unlikely]]
+    if (!stack_.push_if(wanted, slot)) [[unlikely]]
       overflow({address_of_slot(slot), address_of_slot(slot) + word_bytes});
   }
 

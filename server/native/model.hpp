@@ -39,7 +39,9 @@ struct alignas(64) Type {
 
   std::uint32_t fixed_bytes;  // The header included.
   std::uint32_t element_bytes;
-  std::uint64_t mask;  // For `masked`: which of the object's first 64 words are plain strong slots.
+  // For `masked`: which of the object's first 64 words are plain strong slots, word 0 in the top bit. Finding the
+  // lowest bit is several times faster than the highest on some processors.
+  std::uint64_t mask;
   Shape shape;
   const TypeDetails* details;
 };
@@ -91,11 +93,7 @@ struct Model {
   [[gnu::always_inline]] static void visit(Address cell, Header header, Visitor& visitor) noexcept {
     const Type& type = type_of(header);
     if (type.shape == Type::Shape::masked) [[likely]] {
-      for (std::uint64_t rest = type.mask; rest;) {
-        const int word = 63 - std::countl_zero(rest);
-        rest ^= std::uint64_t{1} << word;
-        visitor.strong(cell + prefix_bytes + word * core::word_bytes);
-      }
+      for (std::uint64_t rest = type.mask; rest; rest &= rest - 1) visitor.strong(last_slot(cell, rest));
     } else if (type.shape != Type::Shape::leaf) {
       visit_general(cell, type, {cell, ~Address{0}}, visitor);
     }
@@ -106,7 +104,7 @@ struct Model {
     const Type& type = type_of(header);
     if (type.shape == Type::Shape::masked) [[likely]] {
       for (std::uint64_t rest = type.mask; rest; rest &= rest - 1) {
-        const Address slot = cell + prefix_bytes + std::countr_zero(rest) * core::word_bytes;
+        const Address slot = last_slot(cell, rest);
         if (range.contains(slot)) visitor.strong(slot);
       }
     } else if (type.shape != Type::Shape::leaf) {
@@ -136,6 +134,12 @@ struct Model {
   static std::string_view type_name(Header header) noexcept { return type_of(header).details->name; }
 
  private:
+  // Rounding changes nothing, but shows the compiler that the slot is not a tagged one.
+  [[gnu::always_inline]] static Address last_slot(Address cell, std::uint64_t mask) noexcept {
+    const auto from_end = static_cast<unsigned>(__builtin_ctzll(mask));
+    return core::round_down(cell, core::word_bytes) + prefix_bytes + (63 - Address{from_end}) * core::word_bytes;
+  }
+
   static std::size_t length(Address cell) noexcept { return *core::at<std::size_t>(cell + prefix_bytes); }
 
   template <class Visitor>

@@ -49,7 +49,8 @@ void choose_shape(Type& type, const native::TypeDetails& details) {
   const auto fits_mask = [](std::uint32_t slot) { return !(slot & kind_bits) && slot < 64 * core::word_bytes; };
   type.shape = Type::Shape::general;
   if (details.element_slots.empty() && std::all_of(details.fixed_slots.begin(), details.fixed_slots.end(), fits_mask)) {
-    for (const std::uint32_t slot : details.fixed_slots) type.mask |= std::uint64_t{1} << (slot / core::word_bytes);
+    for (const std::uint32_t slot : details.fixed_slots)
+      type.mask |= std::uint64_t{1} << (63 - slot / core::word_bytes);
     type.shape = type.mask ? Type::Shape::masked : Type::Shape::leaf;
   } else if (details.fixed_slots.empty() && type.element_bytes == core::word_bytes && details.element_slots[0] == 0) {
     type.shape = Type::Shape::reference_array;
