@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "affinity/thread.hpp"
+#include "harrow/detail/abi.h"
 #include "server/collector/collector.hpp"
 
 namespace harrow::server {
@@ -16,7 +17,8 @@ using core::Span;
 // A thread starts small after each collection, so that thousands of them do not spend the budget on empty contexts.
 constexpr std::size_t first_chunk_bytes = 2 << 10;
 // Zeroing leaves a chunk in the first-level cache for the thread that fills it.
-constexpr int chunk_doublings = 4;
+constexpr int chunk_doublings = 2;
+static_assert(first_chunk_bytes << chunk_doublings == harrow_detail_prefetch_bytes);
 
 // More than this would only push everything else out of the cache.
 constexpr std::size_t cached_zeroing_bytes = 256 << 10;

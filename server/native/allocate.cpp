@@ -54,6 +54,7 @@ Address small_cell(Thread& thread, std::size_t bytes, Placement placement, std::
     if (chunk.empty()) return 0;
     thread.allocated += chunk.bytes();
     context = {chunk.begin, chunk.end};
+    if (movable) harrow_abi1_fresh_region = chunk.begin >> core::region_shift;
   }
   const Address cell = pad(context.cursor, alignment);
   thread.allocated -= cell - context.cursor;

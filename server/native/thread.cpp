@@ -15,6 +15,7 @@
 #endif
 
 __thread harrow_detail_thread harrow_abi1_thread;
+__thread std::uintptr_t harrow_abi1_fresh_region;
 harrow_detail_heap harrow_abi1_heap;
 
 void harrow_abi1_fail(const char* rule) { harrow::join::fatal("%s", rule); }
@@ -82,6 +83,7 @@ Thread& Thread::enrolled() {
   }();
   auto thread = std::make_unique<Thread>();
   thread->inline_state = &harrow_abi1_thread;
+  thread->fresh_region = &harrow_abi1_fresh_region;
   thread->handle = pthread_self();
   thread->watched = &join::Watched::current();
   thread->stack = stack_of_this_thread();

@@ -51,6 +51,7 @@ struct Thread {
 
   // Fixed.
   harrow_detail_thread* inline_state = nullptr;
+  std::uintptr_t* fresh_region = nullptr;
   pthread_t handle{};
   join::Watched* watched = nullptr;
   core::Span stack;

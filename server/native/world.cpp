@@ -39,6 +39,7 @@ std::size_t take_contexts(Thread& thread) noexcept {
     *context = {};
   }
   thread.allocated -= unused;
+  *thread.fresh_region = 0;
   return unused;
 }
 

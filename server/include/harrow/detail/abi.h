@@ -32,7 +32,8 @@ enum {
   harrow_detail_card_shift = 8,
   harrow_detail_summary_shift = 14,
   harrow_detail_watch_shift = 12,
-  harrow_detail_dirty = 0xff
+  harrow_detail_dirty = 0xff,
+  harrow_detail_prefetch_bytes = 8192  // The longest chunk, so that the next one is in the cache when it is zeroed.
 };
 
 // Zeroed memory that one thread allocates from. The collector changes it only while that thread is stopped.
@@ -60,6 +61,8 @@ struct harrow_detail_heap {
 };
 
 HARROW_API extern __thread struct harrow_detail_thread harrow_abi1_thread __attribute__((tls_model("initial-exec")));
+// The address, shifted, of the gen0 region that the thread last took a chunk from. Every collection makes it zero.
+HARROW_API extern __thread uintptr_t harrow_abi1_fresh_region __attribute__((tls_model("initial-exec")));
 HARROW_API extern struct harrow_detail_heap harrow_abi1_heap;
 
 // Prints the rule that was broken, and aborts.
@@ -77,6 +80,7 @@ HARROW_SHARED_INLINE int harrow_detail_bump(struct harrow_detail_context* contex
   harrow_detail_check_running("allocating needs a Mutator, outside Blocking");
   const uintptr_t cell = context->cursor;
   if (__builtin_expect(bytes > context->limit - cell, 0)) return 0;
+  __builtin_prefetch((const void*)(cell + harrow_detail_prefetch_bytes));
   ((uint64_t*)cell)[0] = header;
   if (length) ((size_t*)cell)[1] = *length;
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
@@ -96,6 +100,13 @@ HARROW_SHARED_INLINE void harrow_detail_dirty_byte(uint8_t* byte) {  // NOLINT(r
 HARROW_SHARED_INLINE void harrow_detail_barrier(const void* slot, const void* value) {
   if (__builtin_constant_p(!value) && !value) return;
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  // Most stores are into an object that the thread has just made. Relaxed: it changes while the thread is stopped.
+  if (__builtin_expect(
+          (uintptr_t)slot >> harrow_detail_region_shift == __atomic_load_n(&harrow_abi1_fresh_region, __ATOMIC_RELAXED),
+          1)) {
+    harrow_detail_check_running("storing a reference needs a Mutator, outside Blocking");
+    return;
+  }
   const struct harrow_detail_heap* heap = &harrow_abi1_heap;
   const size_t offset = (uintptr_t)slot - heap->base;
   if (__builtin_expect(offset >= heap->bytes, 0)) return;
