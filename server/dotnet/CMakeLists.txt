@@ -4,3 +4,4 @@ add_library(harrow_dotnet MODULE $<TARGET_OBJECTS:harrow_collector_objects> $<TA
 target_link_libraries(harrow_dotnet PRIVATE harrow_internal)
 target_link_options(harrow_dotnet PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined LINKER:-z,nodelete)
+install(TARGETS harrow_dotnet LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -1,4 +1,5 @@
 # What `cmake --install` puts in place, and the Debian package of it. The installed tree can be moved.
+# The collector for .NET and harrow-report add themselves, where they are built.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -23,12 +24,13 @@ harrow_pkg_config(harrow-static "hwloc spdlog" "\${libdir}/libharrow.a -l${cxx_r
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Harrow project" CACHE STRING "The maintainer that the Debian package names")
-set(CPACK_PACKAGE_DESCRIPTION "Headers, static and shared libraries and the manual, for C++20 and C11.")
+set(CPACK_PACKAGE_DESCRIPTION "Headers, static and shared libraries and the manual, for C++20 and C11.
+Where they are built, also the collector for .NET and harrow-report.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_PACKAGE_NAME libharrow-dev)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
-# dpkg-shlibdeps finds what the shared library needs. The rest is for linking the static one.
+# dpkg-shlibdeps finds what the binaries need. The rest is for linking the static library.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libhwloc-dev, libspdlog-dev, libstdc++-dev, pkgconf")

@@ -43,10 +43,26 @@ consume() {
   for program in "$directory"/*-shared; do runs "$program" shared; done
 }
 
+# has_the_rest PREFIX PROGRAM: the collector for .NET and harrow-report are there if they were built. The report is
+# tried on a trace of the program.
+has_the_rest() {
+  local collector
+  if [[ -e $build/lib/libharrow_dotnet.so ]]; then
+    collector=$(dirname "$(find "$1" -name libharrow.a)")/libharrow_dotnet.so
+    expect $'GC_Initialize\nGC_VersionInfo' nm --dynamic --defined-only --format=just-symbols "$collector"
+    [[ $(ldd "$collector") != *"not found"* ]] || die "$collector needs a library that is missing"
+  fi
+  if [[ -e $build/bin/harrow-report ]]; then
+    HARROW_TRACE=$scratch/trace.json expect 'kept 499500' "$2"
+    "$1/bin/harrow-report" --json "$scratch/trace.json" | jq --exit-status .findings >/dev/null
+  fi
+}
+
 serves_cmake() {
   install_harrow
   consume only-c -DLANGUAGES=C -DCMAKE_PREFIX_PATH="$scratch/prefix"
   consume only-cxx -DLANGUAGES=CXX -DCMAKE_PREFIX_PATH="$scratch/prefix"
+  has_the_rest prefix only-c/*-static
 }
 
 serves_pkg_config() {
@@ -86,6 +102,7 @@ makes_a_deb() {
   done
   dpkg-deb --extract packages/libharrow-dev_*.deb unpacked
   consume from-deb -DLANGUAGES=C -DCMAKE_PREFIX_PATH="$scratch/unpacked/usr"
+  has_the_rest unpacked/usr from-deb/*-static
 }
 
 shows_only_the_api() {
