@@ -3,6 +3,7 @@ using System;
 using System.Collections;
 using System.Collections.Concurrent;
 using System.Linq;
+using System.Reflection;
 using System.Reflection.Emit;
 using System.Runtime;
 using System.Runtime.CompilerServices;
@@ -210,6 +211,73 @@ static unsafe class Lifetimes
             });
             Check.AfterEachKind(GC.WaitForPendingFinalizers);
         }
+    }
+
+    // Of a type that is unloaded once nothing holds it. Its elements have no slots.
+    static Type CollectibleArrayType()
+    {
+        TypeBuilder element = AssemblyBuilder.DefineDynamicAssembly(new("elements"), AssemblyBuilderAccess.RunAndCollect)
+            .DefineDynamicModule("elements").DefineType("Element", TypeAttributes.Sealed, typeof(ValueType));
+        element.DefineField("value", typeof(long), FieldAttributes.Public);
+        return Array.CreateInstance(element.CreateType(), 1).GetType();
+    }
+
+    static Array LargeArrayOf(object type) => type == null ? null : Array.CreateInstanceFromArrayType((Type)type, 20_000);
+
+    static void KeepsItsType(Array array, WeakReference type)
+    {
+        Check.AfterEachKind(() =>
+        {
+            GC.WaitForPendingFinalizers();
+            Check.That(type.IsAlive);
+        });
+        Check.Equal("Element[]", array.GetType().Name);
+    }
+
+    // The array is old from the start, so only the card of its header leads a young collection to the type.
+    public static void ALargeArrayKeepsAYoungTypeLoaded()
+    {
+        Array array = null;
+        WeakReference type = null;
+        Check.Apart(() =>
+        {
+            array = LargeArrayOf(CollectibleArrayType());
+            type = new(array.GetType());
+        });
+        KeepsItsType(array, type);
+    }
+
+    // The array is marked from the start, and the type is only weakly held when marking begins. So only the watch byte
+    // of the array's header leads the marker to the type.
+    public static void ALargeArrayMadeWhileMarkingKeepsItsTypeLoaded()
+    {
+        object[] slowToMark = null;
+        for (int link = 0; link < 200_000; link++) slowToMark = [slowToMark];
+        Array array = null;
+        WeakReference type = null, witness = null;
+        Check.Eventually(() =>
+        {
+            Check.Apart(() =>
+            {
+                object[] held = [CollectibleArrayType(), new()];
+                (type, witness) = (new(held[0]), new(held[1]));
+                Check.Compact();
+                Check.Compact();
+                Array.Clear(held);
+            });
+            GC.Collect(2, GCCollectionMode.Forced, blocking: false);
+            Check.Apart(() => array = LargeArrayOf(type.Target));
+            // Otherwise marking ended too soon. The stock collector may have blocked instead, however often it is asked.
+            return (array != null && witness.IsAlive) || !Check.OnHarrow;
+        });
+        if (array == null) return;
+        Check.Eventually(() =>
+        {
+            GC.Collect(0);
+            return !witness.IsAlive;
+        });
+        KeepsItsType(array, type);
+        GC.KeepAlive(slowToMark);
     }
 
     public static void RunningDynamicCodeIsKept()
