@@ -17,7 +17,9 @@ void define_allocation(Exported& heap) noexcept {
   heap.define(53, [](void*, Context* context, std::size_t bytes, std::uint32_t flags) {
     return host->allocation().allocate(*context, bytes, flags);
   });
-  heap.ignore(54);  // A large or pinned object now has its header.
+  // A large or pinned object now has its header. If its type is collectible, the runtime has also set the header's card
+  // and watch byte, so the edge to the type is found although the object may be old and marked from the start.
+  heap.ignore(54);
   heap.define(43, [](void*, Context* context) { host->allocation().abandon(*context); });
   heap.define(86, [] { return host->collector().config().loh_threshold; });
   for (const int is_valid_size : {0, 1}) heap.define(is_valid_size, [] { return true; });
@@ -76,6 +78,10 @@ void define_finalization(Exported& heap) noexcept {
 
 int collect(void* /*heap*/, int generation, bool /*low_memory*/, int mode) noexcept {
   enum Mode { non_blocking = 1, optimized = 4, compacting = 8, aggressive = 16 };
+  induced_as = mode & aggressive     ? Reason::induced_aggressive
+               : mode & compacting   ? Reason::induced_compacting
+               : mode & non_blocking ? Reason::induced_not_forced
+                                     : Reason::induced;
   host->collector().collect(generation < 0 ? oldest_generation : std::min(generation, oldest_generation),
                             mode & aggressive     ? CollectionMode::aggressive
                             : mode & optimized    ? CollectionMode::optimized

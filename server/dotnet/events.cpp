@@ -2,19 +2,21 @@
 
 namespace harrow::dotnet {
 
-int reason_of(const CollectionRecord& record) noexcept {
-  enum Reason { small = 0, induced = 1, low_memory = 2, large = 4, out_of_space = 5, not_forced = 7 };
+Reason reason_of(const CollectionRecord& record) noexcept {
   switch (record.trigger) {
-    case Trigger::induced:
-    case Trigger::no_gc_region: return induced;
-    case Trigger::alloc_large: return large;
-    case Trigger::out_of_space: return out_of_space;
-    case Trigger::low_memory: return low_memory;
+    case Trigger::alloc_small: return Reason::small;
+    case Trigger::alloc_large: return Reason::large;
+    case Trigger::induced: return induced_as;
+    case Trigger::no_gc_region: return Reason::induced;
+    case Trigger::external_memory: return Reason::induced_not_forced;
+    case Trigger::out_of_space: return Reason::out_of_space;
+    case Trigger::low_memory: return Reason::low_memory;
+    case Trigger::pm_full_gc: return Reason::provisional_full;
+    // Tools would blame the program for any of the induced kinds.
     case Trigger::idle:
-    case Trigger::background:
-    case Trigger::external_memory: return not_forced;
-    default: return small;
+    case Trigger::background: break;
   }
+  return Reason::internal;
 }
 
 void Events::start(const CollectionRecord& record) noexcept {
@@ -37,10 +39,10 @@ void Events::end_background(const CollectionRecord& outcome) noexcept {
   fire_end(std::exchange(background_number_, 0), outcome, tally);
 }
 
-void Events::fire_start(std::uint32_t number, int generation, int reason, Type type) noexcept {
+void Events::fire_start(std::uint32_t number, int generation, Reason reason, Type type) noexcept {
   if (level_.load() < informational) return;
-  clr->events().triggered(reason);
-  clr->events().start(number, generation, reason, type);
+  clr->events().triggered(static_cast<std::uint32_t>(reason));
+  clr->events().start(number, generation, static_cast<std::uint32_t>(reason), type);
 }
 
 void Events::fire_end(std::uint32_t number, const CollectionRecord& record, const core::Tally& tally) noexcept {

@@ -10,7 +10,23 @@ namespace harrow::dotnet {
 
 // As the runtime numbers them.
 enum class AllocationKind : std::uint8_t { small, large, pinned };
-int reason_of(const CollectionRecord& record) noexcept;
+enum class Reason : std::uint8_t {
+  small = 0,
+  induced = 1,
+  low_memory = 2,
+  large = 4,
+  out_of_space = 5,
+  induced_not_forced = 7,
+  internal = 8,
+  induced_compacting = 10,
+  provisional_full = 12,
+  induced_aggressive = 17,
+};
+
+// How this thread last asked for a collection, which a record does not say. The thread that asks leads the pause.
+inline constinit thread_local Reason induced_as = Reason::induced;
+
+Reason reason_of(const CollectionRecord& record) noexcept;
 
 // Gen0, gen1, gen2, large and pinned.
 inline std::array<SpaceSize, 5> by_generation(const HeapSizes& sizes) noexcept {
@@ -41,7 +57,7 @@ class Events {
 
   enum Type : std::uint8_t { blocking, background, inside_background };
 
-  void fire_start(std::uint32_t number, int generation, int reason, Type type) noexcept;
+  void fire_start(std::uint32_t number, int generation, Reason reason, Type type) noexcept;
   void fire_end(std::uint32_t number, const CollectionRecord& record, const core::Tally& tally) noexcept;
   void tick(AllocationKind kind, std::size_t granted, Address object, std::size_t bytes) noexcept;
 

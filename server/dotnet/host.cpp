@@ -172,7 +172,7 @@ void Host::end_background() noexcept {
 void Host::report_end() noexcept {
   const CollectionRecord* record = std::exchange(unreported_, nullptr);
   if (!record) return;
-  clr->tell_profiler_of_end(record->index, record->generation, reason_of(*record), false);
+  clr->tell_profiler_of_end(record->index, record->generation, static_cast<int>(reason_of(*record)), false);
   events.end(*record, tally_);
 }
 
