@@ -1,6 +1,7 @@
 // The two functions that the runtime looks up in the library, and the start of the heap.
 #include <cstdio>
 
+#include "server/dotnet/debugger.hpp"
 #include "server/dotnet/host.hpp"
 #include "server/dotnet/settings.hpp"
 
@@ -15,12 +16,6 @@ constexpr Version tested_heap{.major = 5, .minor = 5, .build = 0, .name = "Harro
 
 constinit Version runtime_callbacks{};
 constinit Exported heap_interface;
-
-// The start of a record for debuggers. The rest describes the runtime's own collector, and is left alone.
-struct DebuggerRecord {
-  std::uint8_t heap_major;
-  std::uint8_t heap_minor;
-};
 
 std::int32_t start_heap() noexcept try {
   const std::size_t memory_limit = affinity::Limits().read().memory_limit;
@@ -39,7 +34,7 @@ extern "C" __attribute__((visibility("default"))) void GC_VersionInfo(Version* v
 
 extern "C" __attribute__((visibility("default"))) std::int32_t GC_Initialize(Clr* runtime, Exported** heap,
                                                                              Exported** handles,
-                                                                             const DebuggerRecord* record) noexcept {
+                                                                             DebuggerRecord* record) noexcept {
   if (runtime_callbacks.major != tested_callbacks || record->heap_major != tested_heap.major ||
       record->heap_minor != tested_heap.minor) {
     std::fprintf(
@@ -51,6 +46,7 @@ extern "C" __attribute__((visibility("default"))) std::int32_t GC_Initialize(Clr
     return failed;
   }
   clr = runtime;
+  record->describe_no_heap();
   heap_interface.open("heap");
   heap_interface.define(34, start_heap);
   define_collection(heap_interface);

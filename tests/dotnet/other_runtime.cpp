@@ -13,7 +13,7 @@ int main(int count, char** arguments) {
   std::array<std::uint64_t, 3> version{std::stoul(arguments[2])};
   reinterpret_cast<void (*)(void*)>(dlsym(library, "GC_VersionInfo"))(version.data());
 
-  std::array<std::uint8_t, 328> debugger_record{5, static_cast<std::uint8_t>(std::stoul(arguments[3]))};
+  alignas(void*) std::array<std::uint8_t, 328> debugger_record{5, static_cast<std::uint8_t>(std::stoul(arguments[3]))};
   void* heap = nullptr;
   void* handles = nullptr;
   const auto initialize = reinterpret_cast<int (*)(void*, void**, void**, void*)>(dlsym(library, "GC_Initialize"));
