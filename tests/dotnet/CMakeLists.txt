@@ -17,9 +17,12 @@ set_target_properties(harrow-other-runtime PROPERTIES RUNTIME_OUTPUT_DIRECTORY $
 add_dependencies(harrow-other-runtime harrow_dotnet)
 
 foreach(check compiles_the_tests refuses_other_runtimes runs_out_of_memory follows_settings names_what_is_unsupported
-    runs_roslyn serves_http)
+    keeps_latency_low leaves_a_minidump runs_roslyn serves_http)
   harrow_dotnet_test(${check})
 endforeach()
-foreach(variant stock default verified workstation forced background conservative)
+foreach(collector stock harrow)
+  harrow_dotnet_test(shows_in_event_pipe ${collector})
+endforeach()
+foreach(variant stock default verified workstation forced background rescued conservative)
   harrow_dotnet_test(passes_directed_tests ${variant})
 endforeach()

@@ -5,6 +5,7 @@ using System.Collections.Generic;
 using System.Diagnostics.Tracing;
 using System.Linq;
 using System.Runtime;
+using System.Runtime.InteropServices;
 using System.Threading;
 
 sealed class Listener : EventListener
@@ -155,6 +156,24 @@ static class Control
         using var failPoint = new MemoryFailPoint(1);
     }
 
+    sealed class Finalizable
+    {
+        ~Finalizable() => Check.Sink = null;
+    }
+
+    public static void MemoryInfoCountsPinsAndFinalizers()
+    {
+        Check.CollectAndFinalize();
+        GCHandle[] pins = Enumerable.Range(0, 100).Select(_ => GCHandle.Alloc(new byte[8], GCHandleType.Pinned)).ToArray();
+        Check.Apart(() => GC.KeepAlive(Enumerable.Range(0, 300).Select(_ => new Finalizable()).ToArray()));
+        GC.Collect();
+        GCMemoryInfo info = GC.GetGCMemoryInfo(GCKind.FullBlocking);
+        Check.Within(100, info.PinnedObjectsCount, 200);
+        Check.Within(300, info.FinalizationPendingCount, 400);
+        foreach (GCHandle pin in pins) pin.Free();
+        GC.WaitForPendingFinalizers();
+    }
+
     public static void AnAggressiveCollectionGivesMemoryBack()
     {
         Check.Apart(() => Check.Sink = Enumerable.Range(0, 60).Select(_ => new byte[1 << 20]).ToArray());
@@ -183,6 +202,8 @@ static class Control
     public static void NoGcRegionsHold()
     {
         Check.Throws<InvalidOperationException>(GC.EndNoGCRegion);
+        // The stock collector tries, and can start no region afterwards.
+        if (Check.OnHarrow) Check.Throws<ArgumentOutOfRangeException>(() => GC.TryStartNoGCRegion(1L << 50));
         Check.That(GC.TryStartNoGCRegion(16 << 20));
         int before = GC.CollectionCount(0);
         Check.Equal(GCLatencyMode.NoGCRegion, GCSettings.LatencyMode);
@@ -192,7 +213,12 @@ static class Control
         Check.Equal(before, GC.CollectionCount(0));
         GC.EndNoGCRegion();
 
-        Check.That(GC.TryStartNoGCRegion(1 << 20));
+        Check.That(GC.TryStartNoGCRegion(8 << 20, lohSize: 4 << 20));
+        before = GC.CollectionCount(0);
+        Check.Churn(3 << 20);
+        Check.Sink = new byte[3 << 20];
+        Check.Equal(before, GC.CollectionCount(0));
+        Check.Throws<InvalidOperationException>(() => GC.TryStartNoGCRegion(1 << 20));
         GC.Collect();
         Check.Throws<InvalidOperationException>(GC.EndNoGCRegion);
 
@@ -226,7 +252,15 @@ static class Control
         Check.Equal(GCNotificationStatus.Timeout, GC.WaitForFullGCApproach(1));
         while (GC.WaitForFullGCApproach(0) != GCNotificationStatus.Succeeded) Check.Sink = new byte[200_000];
         while (GC.WaitForFullGCComplete(0) != GCNotificationStatus.Succeeded) Check.Sink = new byte[200_000];
+
+        GC.Collect();
+        GCNotificationStatus status = default;
+        var waiter = new Thread(() => status = GC.WaitForFullGCApproach());
+        waiter.Start();
         GC.CancelFullGCNotification();
+        waiter.Join();
+        // The second if it began to wait too late.
+        Check.That(status is GCNotificationStatus.Canceled or GCNotificationStatus.NotApplicable);
         GCSettings.LatencyMode = mode;
     }
 

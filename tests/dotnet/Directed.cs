@@ -5,6 +5,7 @@ using System;
 using System.Collections.Generic;
 using System.Linq;
 using System.Reflection;
+using System.Runtime;
 
 static class Directed
 {
@@ -57,6 +58,19 @@ static class Special
     public static void PrintsSettings()
     {
         foreach ((string name, object value) in GC.GetConfigurationVariables()) Console.WriteLine($"{name}={value}");
+    }
+
+    // In workstation mode, since server mode has no such latency mode.
+    public static void LowLatencyPutsOffFullCollections()
+    {
+        GCSettings.LatencyMode = GCLatencyMode.LowLatency;
+        Check.Equal(GCLatencyMode.LowLatency, GCSettings.LatencyMode);
+        int full = GC.CollectionCount(2);
+        for (int made = 0; made < 1000; made++) Check.Sink = new byte[200_000];
+        Check.Equal(full, GC.CollectionCount(2));
+        GCSettings.LatencyMode = GCLatencyMode.Batch;
+        for (int made = 0; made < 1000; made++) Check.Sink = new byte[200_000];
+        Check.That(GC.CollectionCount(2) > full);
     }
 
     public static void RefusesANewLimit()

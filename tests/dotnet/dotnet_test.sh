@@ -15,6 +15,9 @@ directed() { on_harrow "$programs/Directed.dll" harrow "$@"; }
 compiles_the_tests() {
   "$root/perf/peers/csbuild" "$programs/Directed.dll" "$sources"/{Check,Directed,Objects,Lifetimes,Control}.cs
   FRAMEWORK=Microsoft.AspNetCore.App "$root/perf/peers/csbuild" "$programs/Server.dll" "$sources"/{Check,Server}.cs
+  cp "$DOTNET_ROOT"/sdk/*/Extensions/Microsoft.Diagnostics.NETCore.Client.dll "$programs"
+  FRAMEWORK=Microsoft.AspNetCore.App "$root/perf/peers/csbuild" "$programs/Traced.dll" "$sources"/{Check,NetTrace,Traced}.cs \
+    -r:"$programs/Microsoft.Diagnostics.NETCore.Client.dll"
 }
 
 refuses_other_runtimes() {
@@ -36,6 +39,7 @@ passes_directed_tests() {
         directed Objects Lifetimes
       ;;
     background) DOTNET_gcServer=1 HARROW_VERIFY=1 HARROW_GEN0_SIZE=256KiB HARROW_FORCE=background,evacuate directed Objects Lifetimes ;;
+    rescued) DOTNET_gcServer=1 HARROW_VERIFY=1 HARROW_HEAP_COUNT=3 HARROW_FORCE=rescue,delay_workers,wake_workers directed Objects Lifetimes ;;
     # Stale words keep objects alive, so only these can hold.
     conservative) DOTNET_gcConservative=1 HARROW_VERIFY=1 HARROW_GEN0_SIZE=256KiB directed Objects ;;
   esac
@@ -46,6 +50,12 @@ runs_out_of_memory() {
   "$dotnet" "$programs/Directed.dll" stock RunsOutOfMemoryAndRecovers
   HARROW_LOG=info directed RunsOutOfMemoryAndRecovers 2>"$scratch/log" || die "$(tail -n 20 "$scratch/log")"
   grep -q "out of memory for .* the limit is 67108864 bytes" "$scratch/log"
+}
+
+keeps_latency_low() {
+  export DOTNET_gcServer=0
+  "$dotnet" "$programs/Directed.dll" stock LowLatencyPutsOffFullCollections
+  directed LowLatencyPutsOffFullCollections
 }
 
 # expect_settings NAME=VALUE...: of the copy of the tests in $scratch.
@@ -59,6 +69,20 @@ follows_settings() {
   cp "$programs"/Directed.{dll,runtimeconfig.json} "$scratch"
   DOTNET_GCPath=$library expect_settings ServerGC=True ConcurrentGC=True LOHThreshold=85000
   DOTNET_GCPath=$library DOTNET_gcServer=0 DOTNET_gcConcurrent=0 expect_settings ServerGC=False HeapCount=1 ConcurrentGC=False
+  cp "$library" "$scratch/libnamed.so"
+  DOTNET_GCName=libnamed.so expect_settings Collector=Harrow
+  # Masks and ranges that take in every CPU of most machines.
+  DOTNET_GCPath=$library DOTNET_GCHeapAffinitizeMask=ffffffffffffffff DOTNET_GCHeapAffinitizeRanges=0-1023 \
+    expect_settings HARROW_AFFINITIZE_MASK=0xffffffffffffffff HARROW_AFFINITIZE_RANGES=0-1023
+  local tenth fifth
+  tenth=$(DOTNET_GCHeapHardLimitPercent=a directed PrintsSettings | sed -n 's/^GCHeapHardLimit=//p')
+  fifth=$(DOTNET_GCHeapHardLimitPercent=14 directed PrintsSettings | sed -n 's/^GCHeapHardLimit=//p')
+  ((tenth > 0 && fifth / 2 == tenth)) || die "10% gave $tenth bytes, and 20% gave $fifth"
+
+  jq --arg library "$library" '.runtimeOptions.configProperties = {"System.GC.Path": $library,
+    "System.GC.Server": false, "System.GC.Concurrent": false}' \
+    "$programs/Directed.runtimeconfig.json" >"$scratch/Directed.runtimeconfig.json"
+  expect_settings ServerGC=False HeapCount=1 ConcurrentGC=False
 
   jq --arg library "$library" '.runtimeOptions.configProperties = {"System.GC.Path": $library,
     "System.GC.HeapHardLimit": 209715200, "System.GC.ConserveMemory": 5, "System.GC.NoAffinitize": true,
@@ -66,6 +90,10 @@ follows_settings() {
     "$programs/Directed.runtimeconfig.json" >"$scratch/Directed.runtimeconfig.json"
   expect_settings GCHeapHardLimit=209715200 GCConserveMem=5 NoAffinitize=True GCDynamicAdaptationMode=0 \
     LOHThreshold=100000 HeapCount=1
+  DOTNET_GCgen0size=200000 DOTNET_GCDTargetTCP=a DOTNET_GCMaxHeapCount=1 \
+    expect_settings "HARROW_GEN0_SIZE=2 MiB" HARROW_DATAS_TARGET=10% MaxHeapCount=1
+  DOTNET_GCHeapHardLimitSOH=2000000 DOTNET_GCHeapHardLimitLOH=1000000 DOTNET_GCHeapHardLimitPOH=1000000 \
+    expect_settings GCHeapHardLimit=67108864
   export DOTNET_GCHeapHardLimit=10000000 DOTNET_GCHighMemPercent=50 DOTNET_GCLOHThreshold=0x20000
   expect_settings GCHeapHardLimit=268435456 GCHighMemPercent=80 LOHThreshold=131072
   HARROW_HEAP_HARD_LIMIT=100MiB HARROW_HEAP_COUNT=3 expect_settings GCHeapHardLimit=104857600 HeapCount=3
@@ -86,6 +114,30 @@ names_what_is_unsupported() {
   expect_refusal 'must be at least 85000' HARROW_LOH_THRESHOLD=8KiB
   expect_failure 0 "changing GCHeapHardLimit is not supported" directed RefusesANewLimit
   expect_failure 0 "heap dumps and profiler heap walks are not supported" directed SurvivesAHeapDump
+}
+
+# shows_in_event_pipe harrow|stock
+shows_in_event_pipe() {
+  local traced=("$dotnet" "$programs/Traced.dll" "$1")
+  export DOTNET_GCgen0size=100000
+  [[ $1 == stock ]] || export DOTNET_GCPath=$library
+  DOTNET_EnableEventPipe=1 DOTNET_EventPipeOutputPath=$scratch/gc.nettrace DOTNET_EventPipeRundown=0 \
+    DOTNET_EventPipeConfig=Microsoft-Windows-DotNETRuntime:1:4 "${traced[@]}" collect "$scratch/ledger"
+  "${traced[@]}" read "$scratch/ledger" "$scratch/gc.nettrace"
+  if [[ $1 == stock ]]; then
+    "${traced[@]}" attach
+  else
+    expect_failure 0 "heap dumps and profiler heap walks are not supported" "${traced[@]}" attach
+  fi
+}
+
+# The runtime reports success even if its dump writer crashes.
+leaves_a_minidump() {
+  local server_mode
+  for server_mode in 0 1; do
+    DOTNET_gcServer=$server_mode on_harrow "$programs/Traced.dll" harrow dump "$scratch/core$server_mode"
+    [[ $(readelf --file-header "$scratch/core$server_mode") == *"Core file"* ]] || die "no dump was written"
+  done
 }
 
 runs_roslyn() {
