@@ -8,7 +8,7 @@ Core::Core(const Options& options, const Model& object_model, Host& its_host, Ha
       host(its_host),
       handles(handle_table),
       ready(handle_table),
-      arena(options.node_bytes * options.nodes, model.barrier, options.huge_tables),
+      arena(options.node_bytes * options.nodes, model.barrier),
       pool(arena, options.nodes, forced),
       promotion(arena, pool, forced),
       heaps(options.max_heaps),

@@ -59,7 +59,6 @@ struct Core {
     std::size_t node_bytes = 0;  // Of address space: a multiple of node_granule_bytes.
     int nodes = 1;
     int max_heaps = 1;
-    bool huge_tables = false;
     std::size_t stack_tasks = 0;  // The most on one worker's stack.
     Forced forced;
   };

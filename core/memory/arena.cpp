@@ -1,5 +1,7 @@
 #include "core/memory/arena.hpp"
 
+#include <utility>
+
 namespace harrow::core {
 namespace {
 
@@ -24,21 +26,17 @@ std::size_t Arena::footprint(std::size_t heap_bytes, BarrierGeometry barrier) no
   return heap_bytes + regions * (footprint_per_region(barrier) + pages_per_region) + table_count * unit_bytes;
 }
 
-Arena::Arena(std::size_t heap_bytes, BarrierGeometry barrier, bool huge_tables)
-    : mapping_(footprint(heap_bytes, barrier)), huge_tables_(huge_tables) {
+Arena::Arena(std::size_t heap_bytes, BarrierGeometry barrier) : mapping_(footprint(heap_bytes, barrier)) {
   base = mapping_.span().begin;
   bytes = heap_bytes;
   geometry = barrier;
   use_huge_pages({base, base + bytes}, true);
+  // In huge pages the tables are no faster, and the bitmaps of large objects, which nothing uses, become resident.
   use_huge_pages({base + bytes, mapping_.span().end}, false);
 
   Address next = base + bytes;
-  const auto carve = [&](std::size_t each, bool hot = false) {
-    const Span table{next, next + round_up(each * region_count() + 1, unit_bytes)};
-    next = table.end;
-    // The start stays in small pages, so that a small heap has small tables.
-    if (hot && huge_tables) use_huge_pages({table.begin + unit_bytes, table.end}, true);
-    return table.begin;
+  const auto carve = [&](std::size_t each) {
+    return std::exchange(next, next + round_up(each * region_count() + 1, unit_bytes));
   };
   generations = at<std::uint8_t>(carve(1));
   generations[region_count()] = UINT8_MAX;
@@ -48,9 +46,9 @@ Arena::Arena(std::size_t heap_bytes, BarrierGeometry barrier, bool huge_tables)
   watch = at<std::uint8_t>(carve(per_region(barrier.watch_shift)));
   regions = at<Region>(carve(sizeof(Region)));
   destinations = at<Destination>(carve(sizeof(Destination)));
-  bulky_ = {{{carve(bitmap_per_region, true), bitmap_per_region},
-             {carve(bitmap_per_region, true), bitmap_per_region},
-             {carve(offsets_per_region, true), offsets_per_region},
+  bulky_ = {{{carve(bitmap_per_region), bitmap_per_region},
+             {carve(bitmap_per_region), bitmap_per_region},
+             {carve(offsets_per_region), offsets_per_region},
              {carve(chunks_per_region), chunks_per_region},
              {carve(pages_per_region), pages_per_region}}};
   starts = {at<void>(bulky_[0].table), base};
@@ -61,15 +59,12 @@ Arena::Arena(std::size_t heap_bytes, BarrierGeometry barrier, bool huge_tables)
 }
 
 void Arena::release_tables(Span units) const noexcept {
-  const auto release = [&](const Bulky& bulky) {
-    const Span part{bulky.table + index(units.begin) * bulky.per_region,
-                    bulky.table + index(units.end) * bulky.per_region};
-    // Or khugepaged would fill the rest of the huge page in again.
-    if (huge_tables_) use_huge_pages({round_down(part.begin, unit_bytes), round_up(part.end, unit_bytes)}, false);
-    release_pages(part);
-  };
-  for (const Bulky& bulky : bulky_) release(bulky);
-  release({address_of(cards), per_region(geometry.card_shift)});
+  for (const Bulky& bulky : bulky_) {
+    release_pages(
+        {bulky.table + index(units.begin) * bulky.per_region, bulky.table + index(units.end) * bulky.per_region});
+  }
+  release_pages({address_of(cards) + ((units.begin - base) >> geometry.card_shift),
+                 address_of(cards) + ((units.end - base) >> geometry.card_shift)});
 }
 
 }  // namespace harrow::core

@@ -118,8 +118,8 @@ struct Tables {
 
 class Arena : public Tables {
  public:
-  // Throws std::bad_alloc if the address space is refused. Huge pages make the tables faster, and cost a few MiB.
-  Arena(std::size_t heap_bytes, BarrierGeometry barrier, bool huge_tables);
+  // Throws std::bad_alloc if the address space is refused.
+  Arena(std::size_t heap_bytes, BarrierGeometry barrier);
 
   // How much address space that takes.
   static std::size_t footprint(std::size_t heap_bytes, BarrierGeometry barrier) noexcept;
@@ -139,7 +139,6 @@ class Arena : public Tables {
 
   Mapping mapping_;
   std::array<Bulky, 5> bulky_;
-  bool huge_tables_;
 };
 
 }  // namespace harrow::core

@@ -91,7 +91,6 @@ core::Core::Options Machine::core_options(const core::BarrierGeometry& barrier, 
   return {.node_bytes = std::max(core::round_down(total / nodes, core::node_granule_bytes), core::node_granule_bytes),
           .nodes = nodes,
           .max_heaps = capacity(),
-          .huge_tables = in_force >= std::size_t{1} << 30,
           // The stacks lie outside the limit, so together they are kept to a small share of it.
           .stack_tasks = std::max<std::size_t>(in_force / 64 / sizeof(join::Task) / most_heaps(in_force), 16 << 10),
           .forced = config_.forced};
