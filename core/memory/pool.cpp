@@ -157,6 +157,7 @@ RegionIndex Pool::take_region(int node, Space space, int age, int heap) noexcept
 }
 
 bool Pool::warm_unit(int node) noexcept {
+  const std::lock_guard warming(warming_);
   Node& home = nodes_[node];
   std::unique_lock guard(home.lock);
   RegionIndex first = round_down(home.lowest_cold, unit_regions);

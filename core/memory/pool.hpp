@@ -48,6 +48,8 @@ class Pool {
   // Makes one more unit of a node warm, if the limit allows. A first touch of a huge page can take milliseconds, which
   // is better spent here than in a pause or a request. Gives whether it did.
   bool warm_unit(int node) noexcept;
+  // Held throughout that. Its caller is no thread that a stopped world holds back, so a fork must take this.
+  join::Lock& warming() noexcept { return warming_; }
 
   // Gives warm regions back to the kernel, highest first, until `keep_bytes` are left. Gives how much went back.
   std::size_t release(std::size_t keep_bytes) noexcept;
@@ -129,6 +131,7 @@ class Pool {
   std::uint64_t* warm_ = nullptr;
   Residence* residence_ = nullptr;
 
+  join::Lock warming_;
   std::atomic<std::size_t> limit_{SIZE_MAX};
   std::atomic<std::size_t> resident_regions_{0};
   std::atomic<int> splits_{0};

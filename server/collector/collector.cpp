@@ -77,6 +77,7 @@ void Collector::before_fork() noexcept {
   turn_.lock();
   stepper_.close();
   stepper_.await_closed();
+  core_->pool.warming().lock();
   history_.lock().lock();
   events_.before_fork();
   Log::mutex().lock();
@@ -92,10 +93,12 @@ void Collector::after_fork(bool in_child) noexcept {
     forked_ = true;
     if (housekeeper_) housekeeper_->forget();
     lost_stores_ = true;
+    zeroing_bytes_.store(0);
   }
   Log::mutex().unlock();
   events_.after_fork(in_child);
   history_.lock().unlock();
+  core_->pool.warming().unlock();
   if (!in_child) resume_background();
   turn_.unlock();
 }

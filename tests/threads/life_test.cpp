@@ -11,6 +11,7 @@
 
 #include "affinity/thread.hpp"
 #include "harrow/fiber.hpp"
+#include "server/native/host.hpp"
 #include "tests/threads/support.hpp"
 
 namespace harrow::tests::threads::life {
@@ -186,6 +187,19 @@ TEST_CASE("the child of a fork collects, finalizes and ends its runtime, whateve
     CHECK(status == 0);
     CHECK(is_chain(local, round));
   }
+}
+
+TEST_CASE("a fork never catches the pool half way through warming memory") {
+  const Runtime runtime;
+  core::Pool& pool = native::Host::current().collector().core().pool;
+  const std::jthread warming([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      if (pool.warm_bytes() < 64 << 20) pool.warm_unit(0);
+      std::this_thread::sleep_for(50us);
+    }
+  });
+  for (int round = 0; round < 8; ++round)
+    CHECK(in_child([&] { return pool.committed_bytes() != pool.warm_bytes(); }) == 0);
 }
 #endif
 
