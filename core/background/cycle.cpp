@@ -79,15 +79,13 @@ void end_marking(Core& core) noexcept {
 
 }  // namespace
 
-bool begin_marking(Core& core, std::size_t backlog_tasks, const EvacuationPlan& evacuation) noexcept {
+void begin_marking(Core& core, std::size_t backlog_tasks, const EvacuationPlan& evacuation) noexcept {
   Background& state = core.background;
   abandon_background(core);
   state.backlog.reset(backlog_tasks);
-  if (!state.backlog.usable()) return false;
   if (evacuation.batch_bytes != 0) choose_batches(core, evacuation);
   state.stage.store(Stage::marking);
   core.host.set_write_watch(true);
-  return true;
 }
 
 bool mark_in_pause(Core& core, bool first, join::Nanos deadline) noexcept {

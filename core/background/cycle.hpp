@@ -12,8 +12,7 @@ struct EvacuationPlan {
   double sparse_share = 0;      // Only regions with a smaller live share.
 };
 
-// False, having done nothing, if there is no memory for the backlog.
-[[nodiscard]] bool begin_marking(Core& core, std::size_t backlog_tasks, const EvacuationPlan& evacuation) noexcept;
+void begin_marking(Core& core, std::size_t backlog_tasks, const EvacuationPlan& evacuation) noexcept;
 
 // Right after a young collection: finds the roots and the watched pages, and marks until `deadline`. Gives whether
 // marking is complete. If it is not, steps go on with it, and a later pause tries again.

@@ -24,18 +24,20 @@ namespace harrow::core {
 // The marking that is left to do. A step takes some tasks, and gives back what it has not finished.
 class Backlog {
  public:
-  // Between steps. Drops the tasks; the pages cost nothing until they are used.
+  // Between steps. Drops the tasks; the pages cost nothing until they are used. If the kernel refuses them, marking
+  // makes do with the reserve, and spills more.
   void reset(std::size_t capacity) noexcept {
     pages_.resize(0);
-    capacity_ = pages_.resize(capacity * sizeof(join::Task)) ? capacity : 0;
+    const bool mapped = capacity > reserve_.size() && pages_.resize(capacity * sizeof(join::Task));
+    tasks_ = mapped ? std::span(static_cast<join::Task*>(pages_.data()), capacity) : reserve_;
     size_.store(0);
   }
 
   // Gives how many fitted.
   std::size_t give(std::span<const join::Task> tasks) noexcept {
     const std::lock_guard guard(lock_);
-    const std::size_t count = std::min(tasks.size(), capacity_ - size_.load());
-    std::copy_n(tasks.begin(), count, static_cast<join::Task*>(pages_.data()) + size_.fetch_add(count));
+    const std::size_t count = std::min(tasks.size(), tasks_.size() - size_.load());
+    std::copy_n(tasks.begin(), count, tasks_.data() + size_.fetch_add(count));
     return count;
   }
 
@@ -43,17 +45,17 @@ class Backlog {
   std::size_t take(std::span<join::Task> room) noexcept {
     const std::lock_guard guard(lock_);
     const std::size_t count = std::min(room.size(), (size_.load() + 1) / 2);
-    std::copy_n(static_cast<join::Task*>(pages_.data()) + size_.fetch_sub(count) - count, count, room.begin());
+    std::copy_n(tasks_.data() + size_.fetch_sub(count) - count, count, room.begin());
     return count;
   }
 
   [[nodiscard]] bool empty() const noexcept { return size_.load() == 0; }
-  [[nodiscard]] bool usable() const noexcept { return capacity_ != 0; }
 
  private:
   join::Lock lock_;  // Protects the rest. The size is also read without it.
   join::Pages pages_;
-  std::size_t capacity_ = 0;
+  std::array<join::Task, 256> reserve_{};
+  std::span<join::Task> tasks_;
   std::atomic<std::size_t> size_{0};
 };
 

@@ -60,23 +60,21 @@ void Collector::continue_background(const Tuner::Choice& choice, CollectionRecor
   core.begin_collection(core.heap_count.load());
   if (first) {
     const auto evacuation = tuner_.evacuation();
-    if (core::begin_marking(core, tuner_.backlog_tasks(),
-                            {evacuation.value.batch_bytes, evacuation.value.sparse_share})) {
-      cycle_ = {};
-      cycle_.generation = 2;
-      cycle_.concurrent = true;
-      cycle_.trigger = young.trigger;
-      cycle_.generation_reason = choice.background_reason;
-      cycle_.compaction_reason = evacuation.reason;
-      cycle_.start = young.start;
-      cycle_.before = young.after;
-      failed_attempts_ = 0;
-      stepper_.take_work();
-      allocation_wait_.store(0);
-      tuner_.begin_background();
-      core::mark_in_pause(core, true, start);
-      cycle_.background.first_pause = join::now() - began_ - young.start;
-    }
+    core::begin_marking(core, tuner_.backlog_tasks(), {evacuation.value.batch_bytes, evacuation.value.sparse_share});
+    cycle_ = {};
+    cycle_.generation = 2;
+    cycle_.concurrent = true;
+    cycle_.trigger = young.trigger;
+    cycle_.generation_reason = choice.background_reason;
+    cycle_.compaction_reason = evacuation.reason;
+    cycle_.start = young.start;
+    cycle_.before = young.after;
+    failed_attempts_ = 0;
+    stepper_.take_work();
+    allocation_wait_.store(0);
+    tuner_.begin_background();
+    core::mark_in_pause(core, true, start);
+    cycle_.background.first_pause = join::now() - began_ - young.start;
   } else if (core::mark_in_pause(core, false, start + tuner_.marking_allowance(failed_attempts_++))) {
     if (config_.verify) core.phases->check_background_marks();
     const join::Nanos marked = join::now();

@@ -33,8 +33,8 @@ int Tuner::background_threads() const noexcept { return (most_heaps_ + 1) / 2; }
 
 // Pages that are never reached cost nothing, and only a graph that is all fan-out comes near this.
 std::size_t Tuner::backlog_tasks() const noexcept {
-  return config_.forced(Force::stack_overflow) ? 256
-                                               : std::max<std::size_t>(old_size() / 8 / sizeof(join::Task), 1 << 16);
+  if (config_.forced(Force::stack_overflow)) return 0;
+  return std::max<std::size_t>(old_size() / 8 / sizeof(join::Task), 1 << 16);
 }
 
 policy::Decision<bool> Tuner::runs_in_background(Trigger trigger, bool compact_large) const noexcept {

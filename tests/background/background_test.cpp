@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "harrow/harrow.h"
+#include "server/native/host.hpp"
 #include "server/policy/background.hpp"
 #include "server/policy/budgets.hpp"
 #include "tests/support/catch.hpp"
@@ -268,6 +269,16 @@ TEST_CASE("Allocators finish a background collection that falls behind, and the 
   CHECK(record->background.allocation_wait > 0ns);
   CHECK(record->pause == record->background.allocation_wait);
   CHECK(statistics().longest_pause >= record->pause);
+}
+
+TEST_CASE("A backlog that the kernel refuses still takes tasks") {
+  core::Backlog backlog;
+  backlog.reset(std::size_t{1} << 56);
+  const std::array<join::Task, 3> given{1, 2, 3};
+  CHECK(backlog.give(given) == given.size());
+  std::array<join::Task, 1> taken{};
+  CHECK(backlog.take(taken) == 1);
+  CHECK(taken[0] == 3);
 }
 
 TEST_CASE("A pause target is taken as people type it, and needs its unit") {
