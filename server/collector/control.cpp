@@ -99,7 +99,13 @@ void Collector::add_external(std::size_t bytes) noexcept {
     set_external_threshold();
     const auto generation = policy::external_collection(external_, external_snapshot(external_added_.load())).value;
     if (!generation || no_gc_.active()) return turn_.unlock();
-    pause({.trigger = Trigger::external_memory, .generation = *generation});
+    if (*generation == 2 && background_in_progress()) {
+      // The pacer sees only the heap, so native memory would grow for as long as a gentle cycle takes.
+      turn_.unlock();
+      help_background(true);
+    } else {
+      pause({.trigger = Trigger::external_memory, .generation = *generation});
+    }
     // The memory comes back only as finalizers run, so the thread that declares it must not outrun them.
     host_.await_finalizers();
   });

@@ -271,6 +271,18 @@ TEST_CASE("Allocators finish a background collection that falls behind, and the 
   CHECK(statistics().longest_pause >= record->pause);
 }
 
+TEST_CASE("Declaring native memory faster than a background collection runs makes the thread help") {
+  const ScopedVariable force("HARROW_FORCE", "thread_refused");
+  const Runtime runtime({.log = LogLevel::off});
+  const Root<Items> items = old_items(4000, 2000);
+  collect(2, CollectionMode::background);
+  constexpr std::size_t each = 64 << 20;
+  std::size_t declared = 0;
+  for (; declared < 64 * each && statistics().background_collections == 0; declared += each) add_memory_pressure(each);
+  remove_memory_pressure(declared);
+  CHECK(declared <= 12 * each);
+}
+
 TEST_CASE("A backlog that the kernel refuses still takes tasks") {
   core::Backlog backlog;
   backlog.reset(std::size_t{1} << 56);
