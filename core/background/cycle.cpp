@@ -72,7 +72,8 @@ void dissolve_next_batch(Core& core, Visit visit) noexcept {
 
 void end_marking(Core& core) noexcept {
   core.host.set_write_watch(false);
-  core.background.old_weak_slots.clear();
+  core.background.met_weak_slots.release();
+  core.background.doubtful_weak_slots.release();
   core.background.young_weak_slots.clear();
   reset_large_objects(core);
 }
@@ -110,8 +111,9 @@ void begin_sweeping(Core& core) noexcept {
     if (region.age == tenured_age) tables.fates[index] = region.space == Space::large ? Fate::large : Fate::marked;
   });
   join::Buffer<Slot>& weak_slots = core.seats[0].weak_slots;
-  for (const Slot slot : state.old_weak_slots) weak_slots.push(slot);
-  for (const Slot slot : state.young_weak_slots) weak_slots.push(slot);
+  for (const auto* list : {&state.met_weak_slots, &state.doubtful_weak_slots, &state.young_weak_slots}) {
+    for (const Slot slot : *list) weak_slots.push(slot);
+  }
   process_weak_references(core);
 
   // Promotion may use only memory that has been swept, or it would lose what it puts there.
@@ -157,7 +159,8 @@ bool sweep_step(Core& core, FunctionRef<bool()> should_stop) noexcept {
 
 bool is_drained(const Core& core) noexcept {
   const Background& state = core.background;
-  return state.is(Stage::marking) ? state.backlog.empty() : state.next_unswept.load() >= state.unswept.size();
+  if (state.is(Stage::marking)) return state.backlog.empty() && state.met_weak_slots.empty();
+  return state.next_unswept.load() >= state.unswept.size();
 }
 
 void end_sweeping(Core& core) noexcept {

@@ -23,7 +23,7 @@ void begin_sweeping(Core& core) noexcept;
 
 // A step, with the world running. Gives whether there was anything to do.
 bool sweep_step(Core& core, FunctionRef<bool()> should_stop) noexcept;
-// Whether steps have nothing more to take, in either stage.
+// Whether steps have nothing more to take, in either stage. It needs only that none is under way.
 bool is_drained(const Core& core) noexcept;
 
 // Once all is swept. It needs no stopped world and no gang, only that no step or collection is under way.

@@ -19,8 +19,8 @@ class Marker {
   Marker(const Marker&) = delete;
   Marker& operator=(const Marker&) = delete;
   ~Marker() {
-    spill(size_);
     flush_notes();
+    spill(size_);
   }
 
   // Gives whether there was anything to do.
@@ -31,9 +31,12 @@ class Marker {
     bool worked = false;
     for (std::size_t effort = 0; effort < 256 || (effort = 0, !should_stop());) {
       if (size_ == 0 && head == tail) size_ = state_.backlog.take(std::span(stack_).first(most_ / 4));
-      if (size_ == 0 && head == tail) break;
+      const bool idle = size_ == 0 && head == tail;
+      if (idle && !review_weak_slots()) break;
       worked = true;
-      if (size_ == 0 || tail - head == queue.size()) {
+      if (idle) {
+        effort += 64;
+      } else if (size_ == 0 || tail - head == queue.size()) {
         reach(queue[head++ % queue.size()]);
         ++effort;
       } else if (const join::Task task = stack_[--size_]; task >> size_field) {
@@ -84,7 +87,7 @@ class Marker {
     const Address reference = Model::load(slot);
     if (!tables_.is_old(reference)) return;
     note_if_evacuated(address_of_slot(slot), reference);
-    if (!is_marked(reference)) note({slot, weak_note});
+    if (!is_marked(reference)) note({slot, met_note});
   }
 
   // What the finder of roots reports to.
@@ -97,13 +100,14 @@ class Marker {
   using O = Objects<Model>;
 
   static constexpr int size_field = 56;  // Where a span's task holds the log of its size, above its address.
-  static constexpr int weak_note = -1;
+  static constexpr int met_note = -1;
+  static constexpr int doubtful_note = -2;
   // More would make the evacuation's pause long.
   static constexpr std::size_t most_batch_slots = 32 << 10;
 
   struct Note {
     Slot slot;
-    int batch;  // Its index, or weak_note.
+    int batch;  // Its index, or the note for a weak slot.
   };
 
   // Acquire: a running thread may give an object a type that it has only just defined.
@@ -215,6 +219,23 @@ class Marker {
     size_ = std::copy(stack_.begin() + count, stack_.begin() + size_, stack_.begin()) - stack_.begin();
   }
 
+  // A slot that is dropped here and then given an unmarked target has its page watched, and so is met again.
+  [[gnu::noinline]] bool review_weak_slots() noexcept {
+    flush_notes();
+    std::array<Slot, 64> slots;
+    std::size_t count = 0;
+    {
+      const std::lock_guard guard(state_.lock);
+      while (count < slots.size() && !state_.met_weak_slots.empty()) slots[count++] = state_.met_weak_slots.pop();
+    }
+    for (const Slot slot : std::span(slots).first(count)) __builtin_prefetch(at<void>(slot));
+    for (const Slot slot : std::span(slots).first(count)) {
+      const Address reference = Model::load(slot);
+      if (tables_.is_old(reference) && !is_marked(reference)) note({slot, doubtful_note});
+    }
+    return count != 0 || size_ != 0;
+  }
+
   [[gnu::noinline]] void note(Note added) noexcept {
     if (note_count_ == notes_.size()) flush_notes();
     notes_[note_count_++] = added;
@@ -224,8 +245,12 @@ class Marker {
     if (note_count_ == 0) return;
     const std::lock_guard guard(state_.lock);
     for (const auto [slot, index] : std::span(notes_).first(std::exchange(note_count_, 0))) {
-      if (index == weak_note) {
-        (tables_.is_old(slot) ? state_.old_weak_slots : state_.young_weak_slots).push(slot);
+      if (index < 0) {
+        join::Buffer<Slot>& list = !tables_.is_old(slot) ? state_.young_weak_slots
+                                   : index == met_note   ? state_.met_weak_slots
+                                                         : state_.doubtful_weak_slots;
+        // With no room to list it, the slot is strong for this collection.
+        if (!list.try_push(slot)) shade(Model::load(slot));
       } else if (auto& batch = state_.batches[index];
                  batch.slots.size() == most_batch_slots || !batch.slots.try_push(slot)) {
         batch.too_popular = true;

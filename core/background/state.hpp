@@ -80,8 +80,11 @@ struct Background {
   Backlog backlog;
   std::atomic<bool> spilled{false};  // Work that did not fit has been left in watch bytes.
 
-  join::Lock lock;  // Protects these four in steps. In pauses the leader needs no lock.
-  join::Buffer<Slot> old_weak_slots;
+  join::Lock lock;  // Protects these five in steps. In pauses the leader needs no lock.
+  // Old weak slots whose targets were unmarked when marking met them. Once there is nothing else to mark, steps look
+  // again, and leave to the last pause only those that are still in doubt.
+  join::Buffer<Slot> met_weak_slots;
+  join::Buffer<Slot> doubtful_weak_slots;
   join::Buffer<Slot> young_weak_slots;  // Good only for the pause that found them.
   std::array<Batch, max_batches> batches;
   Tally swept;

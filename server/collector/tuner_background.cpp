@@ -1,6 +1,7 @@
 // The tuner's part in background collection and the latency modes.
 #include <algorithm>
 
+#include "core/background/cycle.hpp"
 #include "server/collector/tuner.hpp"
 #include "server/policy/budgets.hpp"
 #include "server/policy/work.hpp"
@@ -87,7 +88,7 @@ Tuner::Choice Tuner::choose(const Request& request, Allocated allocated, bool co
   }
 
   const core::Background& state = core_.background;
-  if (state.is(Stage::marking) && state.backlog.empty()) choice.background = Choice::tries_to_finish;
+  if (state.is(Stage::marking) && core::is_drained(core_)) choice.background = Choice::tries_to_finish;
   if (state.is(Stage::evacuating) && request.trigger != Trigger::induced) {
     choice.condemned = {1, "sparse regions of gen2 are being evacuated"};
   }

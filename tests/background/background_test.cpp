@@ -4,6 +4,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/background/cycle.hpp"
 #include "harrow/harrow.h"
 #include "server/native/host.hpp"
 #include "server/policy/background.hpp"
@@ -163,6 +164,32 @@ TEST_CASE("A number that replaces a weak reference during marking is left alone"
   }
   harrow_handle_destroy(holder);
   CHECK(harrow_stop() == HARROW_OK);
+}
+
+TEST_CASE("Only the weak slots that are in doubt are left for the last pause") {
+  const Runtime runtime({.verify = true});
+  constexpr std::size_t count = 50'000;
+  const Root<Items> items = old_items(count, 0);
+  {
+    const Mutator mutator;
+    for (std::size_t key = 0; key < count; ++key) (*items)[key]->weak = (*items)[(key * 7919 + 1) % count];
+    (*items)[1] = nullptr;
+  }
+  // The cycle is driven from here, so that it cannot end before it has been looked at.
+  server::Collector& collector = native::Host::current().collector();
+  collector.with_world_stopped([&] {
+    core::Core& core = collector.core();
+    core.begin_collection(1);
+    core::begin_marking(core, count, {});
+    core::mark_in_pause(core, true, {});
+    core.gang.end();
+    while (!core::is_drained(core)) core.phases->mark_step([] { return false; });
+    CHECK(core.background.doubtful_weak_slots.size() == 1);
+  });
+  wait_for_background_collection();
+  const Mutator mutator;
+  CHECK((*items)[0]->weak == nullptr);
+  CHECK((*items)[2]->weak == (*items)[2 * 7919 + 1]);
 }
 
 TEST_CASE("A background collection ends between no-GC regions, and never inside one") {
