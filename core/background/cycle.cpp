@@ -194,6 +194,7 @@ bool condemn_batch(Core& core) noexcept {
       // Its references into later batches were left for its evacuation to find.
       for (Address card = span.begin; card < span.end; card += Address{1} << tables.geometry.card_shift)
         tables.dirty_card(card);
+      if (tables.regions[index].first_hole != 0) core.promotion.add_swept(index, false);
       return;
     }
     const std::size_t live = tables.regions[index].live_bytes;

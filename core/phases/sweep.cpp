@@ -96,6 +96,14 @@ void sweep_region(Core& core, RegionIndex index, Tally& tally) noexcept {
   core.pool.give_region(index);
 }
 
+void release_region_holes(Core& core, RegionIndex index) noexcept {
+  if (std::exchange(core.arena.regions[index].holes_released, true)) return;
+  each_hole(core.arena, index, [&](Span hole) {
+    // The hole's own link stays. A hole that gives back little is not worth a huge page.
+    if (hole.bytes() >= 4 * page_bytes) core.pool.release_inside({hole.begin + sizeof(Hole), hole.end});
+  });
+}
+
 void account(Core& core) noexcept {
   const Tally total = core.total();
   Sizes& sizes = core.sizes;
@@ -149,19 +157,16 @@ void sweep_unswept(Core& core, RegionIndex index, Tally& tally) noexcept {
   Region& region = core.arena.regions[index];
   region.unswept = false;
   region.live_bytes = forget_dead_starts(core.arena, core.arena.span(index));
-  if (region.live_bytes != 0) keep_region(core, index, Fate::marked, tally);
-  else core.pool.give_region(index);
+  if (region.live_bytes == 0) return core.pool.give_region(index);
+  keep_region(core, index, Fate::marked, tally);
+  // Neither promotion nor evacuation will ever recover these.
+  if (region.space == Space::immovable && region.live_bytes < region_bytes / 2) release_region_holes(core, index);
 }
 
 void release_holes(Core& core, Span regions) noexcept {
   const Tables& tables = core.arena;
   for (RegionIndex index = tables.index(regions.begin); index < tables.index(regions.end); ++index) {
-    Region& region = tables.regions[index];
-    if (!core.pool.holds_old_small_objects(index) || std::exchange(region.holes_released, true)) continue;
-    each_hole(tables, index, [&](Span hole) {
-      // The hole's own link stays. A hole that gives back little is not worth a huge page.
-      if (hole.bytes() >= 4 * page_bytes) core.pool.release_inside({hole.begin + sizeof(Hole), hole.end});
-    });
+    if (core.pool.holds_old_small_objects(index)) release_region_holes(core, index);
   }
 }
 

@@ -250,6 +250,22 @@ TEST_CASE("Sparse old regions are evacuated without a blocking collection") {
   }
 }
 
+TEST_CASE("A background collection gives back the gaps between objects that never move") {
+  const Runtime runtime({.verify = true});
+  const Root<Items> items = old_items(8000, 0);
+  {
+    const Mutator mutator;
+    for (Ref<Item>& item : *items) item->payload = make_pinned_array<std::byte>(1000);
+  }
+  collect();
+  {
+    const Mutator mutator;
+    for (Ref<Item>& item : *items) item->payload = item->key % 250 == 0 ? item->payload.get() : nullptr;
+  }
+  run_cycle();
+  CHECK(native::Host::current().collector().core().pool.uncharged_bytes() > 6'000'000);
+}
+
 TEST_CASE("The latency mode decides how the old budget is collected") {
   const Runtime runtime({.gen0_size = 1 << 20});
   CHECK(latency_mode() == LatencyMode::interactive);
