@@ -10,7 +10,12 @@
 
 namespace harrow::join {
 
-Gang::Gang(const Options& options) : options_(options), seats_(options.capacity), guests_(options.capacity) {}
+Gang::Gang(const Options& options)
+    : options_(options),
+      seats_(options.capacity),
+      cpus_(options.capacity),
+      staffed_(options.capacity),
+      guests_(options.capacity) {}
 
 Gang::~Gang() {
   quitting_.store(true);
@@ -36,7 +41,7 @@ bool Gang::start_threads(int seats) {
 }
 
 int Gang::place(int seat, affinity::Cpu cpu, const affinity::CpuSet& allowed) noexcept {
-  seats_[seat].cpu = cpu;
+  cpus_[seat] = cpu;
   const Watched* watched = seats_[seat].watched.load();
   if (!watched || allowed.empty()) return 0;
   return options_.refuse_binding ? EPERM : affinity::set_affinity(watched->thread(), allowed);
@@ -55,13 +60,13 @@ void Gang::begin(int seats, int workers) noexcept {
   join_count_ = 0;
   const int cpu = affinity::current_cpu();
   const auto here =
-      std::find_if(seats_.begin(), seats_.begin() + seats, [&](Seat& seat) { return seat.cpu.id == cpu; });
-  leader_seat_ = static_cast<int>(here - seats_.begin()) % seats;
+      std::find_if(cpus_.begin(), cpus_.begin() + seats, [&](affinity::Cpu each) { return each.id == cpu; });
+  leader_seat_ = static_cast<int>(here - cpus_.begin()) % seats;
 
   int invited = 0;
-  nearest_first(leader_seat_, [&](int seat) {
+  staffed_.assign(seats, [&](int seat) { return seat != leader_seat_ && seats_[seat].watched.load(); });
+  nearest_first(staffed_, leader_seat_, [&](int seat) {
     if (invited + 1 >= workers) return true;
-    if (seat == leader_seat_ || !seats_[seat].watched.load()) return false;
     seats_[seat].invited.store(true);
     guests_[invited++].store(seat);
     return false;

@@ -17,6 +17,7 @@
 #include "affinity/topology.hpp"
 #include "join/gate.hpp"
 #include "join/rescue.hpp"
+#include "join/seat_set.hpp"
 #include "join/thread.hpp"
 #include "join/wait.hpp"
 
@@ -83,17 +84,13 @@ class Gang {
   [[nodiscard]] int leader_seat() const noexcept { return leader_seat_; }
   [[nodiscard]] bool alone() const noexcept { return invited_.load() == 0; }
   [[nodiscard]] int workers() const noexcept { return invited_.load() + 1; }
-  [[nodiscard]] affinity::Cpu cpu(int seat) const noexcept { return seats_[seat].cpu; }
+  [[nodiscard]] affinity::Cpu cpu(int seat) const noexcept { return cpus_[seat]; }
 
-  // Visits `seat`, then the others of its node, then the rest, until visit(other) gives true.
+  // Of the seats in a set, visits `seat`, then the others of its node, then the rest, until visit(other) gives true.
   template <class Visit>
-  bool nearest_first(int seat, Visit visit) const noexcept {
-    for (int step = 0; step < 2 * seat_count_; ++step) {
-      const int other = (seat + step) % seat_count_;
-      const bool same_node = seats_[other].cpu.node == seats_[seat].cpu.node;
-      if (same_node == (step < seat_count_) && visit(other)) return true;
-    }
-    return false;
+  bool nearest_first(const SeatSet& among, int seat, Visit visit) const noexcept {
+    return among.any_from(seat, [&](int other) { return cpus_[other].node == cpus_[seat].node && visit(other); }) ||
+           among.any_from(seat, [&](int other) { return cpus_[other].node != cpus_[seat].node && visit(other); });
   }
 
   // Of the latest collection.
@@ -104,8 +101,7 @@ class Gang {
   using Call = void (*)(void*, Worker&);
 
   struct alignas(affinity::cache_line_bytes) Seat {
-    affinity::Cpu cpu;  // The leader's, like `thread`.
-    std::unique_ptr<Thread> thread;
+    std::unique_ptr<Thread> thread;          // The leader's.
     std::atomic<Watched*> watched{nullptr};  // Set once the thread runs.
     Word calls{0};                           // The thread parks on this.
     std::atomic<bool> invited{false};
@@ -119,6 +115,8 @@ class Gang {
 
   const Options options_;
   std::vector<Seat> seats_;
+  std::vector<affinity::Cpu> cpus_;       // By seat. They change between collections.
+  SeatSet staffed_;                       // The leader's: the seats that have a thread to invite.
   std::vector<std::atomic<int>> guests_;  // The invited seats. Atomic, as a late thread may still be waking others.
   std::atomic<int> invited_{0};
   std::atomic<int> woken_{0};

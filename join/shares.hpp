@@ -12,29 +12,34 @@ namespace harrow::join {
 
 class Shares {
  public:
-  explicit Shares(const Gang& gang) : gang_(gang), shares_(gang.capacity()) {}
+  explicit Shares(const Gang& gang) : gang_(gang), shares_(gang.capacity()), stocked_(gang.capacity()) {}
 
   // Before the job: each seat gets the items from 0 up to count(seat). Gives how many there are in all.
   template <class Count>
   std::size_t deal(Count count) noexcept {
     std::size_t total = 0;
-    for (int seat = 0; seat < gang_.seats(); ++seat) {
+    stocked_.assign(gang_.seats(), [&](int seat) {
+      const std::size_t items = count(seat);
+      // An empty share is never looked at, so its line can stay where it is.
+      if (items == 0) return false;
       shares_[seat].next.store(0, std::memory_order_relaxed);  // Relaxed: the gate orders it before the job.
-      shares_[seat].count = count(seat);
-      total += shares_[seat].count;
-    }
+      shares_[seat].count = items;
+      total += items;
+      return true;
+    });
     return total;
   }
 
   // Calls work(owner, item) for the items that this worker claims, until none is left.
   template <class Work>
   void claim(Worker& worker, Work work) noexcept {
-    gang_.nearest_first(worker.seat, [&](int owner) {
+    gang_.nearest_first(stocked_, worker.seat, [&](int owner) {
       Share& share = shares_[owner];
       // Relaxed: the count only has to be exact. What an item stands for was published by the gate.
       while (share.next.load(std::memory_order_relaxed) < share.count) {
         const std::size_t item = share.next.fetch_add(1, std::memory_order_relaxed);
         if (item >= share.count) break;
+        if (item + 1 == share.count) stocked_.erase(owner);
         if (owner != worker.seat) ++worker.steals;
         work(owner, item);
       }
@@ -61,6 +66,7 @@ class Shares {
 
   const Gang& gang_;
   std::vector<Share> shares_;
+  SeatSet stocked_;  // At least the seats with items left.
   std::size_t each_ = 0;
 };
 

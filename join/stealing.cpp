@@ -25,7 +25,8 @@ bool TaskStack::grow() noexcept {
   return resize(size() > capacity / 2 ? 4 * capacity : capacity);
 }
 
-Stealing::Stealing(const Gang& gang, std::size_t stack_limit) : gang_(gang), seats_(gang.capacity()) {
+Stealing::Stealing(const Gang& gang, std::size_t stack_limit)
+    : gang_(gang), seats_(gang.capacity()), offering_(gang.capacity()) {
   for (Seat& seat : seats_) {
     seat.stack.limit_ = stack_limit;
     if (!seat.stack.resize(first_stack_tasks)) throw std::bad_alloc();
@@ -52,6 +53,7 @@ void Stealing::offer(int index) noexcept {
   seat.stack.bottom_ += seat.count;
   pending_.fetch_add(1);
   offers_.fetch_add(1);
+  offering_.insert(index);
   seat.state.store(full);
   changed_.ring(1);
 }
@@ -61,6 +63,7 @@ bool Stealing::take(int index, int from) noexcept {
   State expected = full;
   if (victim.state.load() != full || !victim.state.compare_exchange_strong(expected, being_taken)) return false;
   offers_.fetch_sub(1);
+  offering_.erase(from);
   // It fits: the stack is empty, and an offer is at most half of one.
   TaskStack& stack = seats_[index].stack;
   stack.bottom_ = static_cast<Task*>(stack.pages_.data());
@@ -82,7 +85,7 @@ bool Stealing::refill(Worker& worker) noexcept {
     changed_.await([&] { return offers_.load() != 0 || pending_.load() == 0; });
     // An offer that is counted may belong to a worker that lost its CPU halfway through making it.
     nap_until([&] {
-      stolen = gang_.nearest_first(worker.seat, [&](int from) { return take(worker.seat, from); });
+      stolen = gang_.nearest_first(offering_, worker.seat, [&](int from) { return take(worker.seat, from); });
       return stolen || offers_.load() == 0;
     });
   }

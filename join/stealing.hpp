@@ -99,6 +99,7 @@ class Stealing {
   std::vector<Seat> seats_;
   alignas(affinity::cache_line_bytes) std::atomic<int> pending_{0};
   std::atomic<int> offers_{0};  // At least the full offers, so that idle workers watch one word and not every seat.
+  SeatSet offering_;            // At least the seats whose offers are full.
   Bell changed_;
 };
 

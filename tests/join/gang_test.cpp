@@ -38,6 +38,27 @@ void await(const auto& condition) {
 
 }  // namespace
 
+TEST_CASE("seat set: members are visited once, from any seat round, and erased ones not at all", "[join]") {
+  SeatSet set(200);
+  set.assign(150, [](int seat) { return seat % 3 != 1; });
+  const int first = GENERATE(0, 1, 63, 64, 100, 149, 199);
+  std::vector<int> expected;
+  for (int step = 0; step < 200; ++step) {
+    if (const int seat = (first + step) % 200; seat < 150 && seat % 3 != 1) expected.push_back(seat);
+  }
+  const int erased = expected[1];
+  std::erase(expected, erased);
+  std::vector<int> visited;
+  CHECK_FALSE(set.any_from(first, [&](int seat) {
+    set.erase(erased);
+    visited.push_back(seat);
+    return false;
+  }));
+  CHECK(visited == expected);
+  set.insert(199);
+  CHECK(set.any_from(first, [](int seat) { return seat == 199; }));
+}
+
 TEST_CASE("gate: it admits a worker once for each opening", "[join]") {
   Gate gate;
   Gate::Epoch first = 0;
