@@ -9,6 +9,8 @@
 #include <cstdio>
 #include <iterator>
 
+#include "server/events/phases.hpp"
+
 namespace harrow {
 
 std::string_view name(Trigger trigger) noexcept {
@@ -88,18 +90,8 @@ std::string describe(const CollectionRecord& record) {
         mib(record.after.size()), mib(record.survived_bytes), mib(record.committed_bytes), record.generation_reason,
         record.compaction_reason);
   }
-  const PhaseTimes& times = record.phases;
   std::string phases;
-  for (const auto& [phase, time] : {std::pair{"suspend", times.suspend},
-                                    {"roots", times.roots},
-                                    {"copy", times.copy},
-                                    {"mark", times.mark},
-                                    {"weak", times.weak},
-                                    {"plan", times.plan},
-                                    {"relocate", times.relocate},
-                                    {"compact", times.compact},
-                                    {"sweep", times.sweep},
-                                    {"verify", times.verify}}) {
+  for (const auto& [phase, time] : phases_of(record.phases)) {
     if (ms(time) >= 0.005)
       fmt::format_to(std::back_inserter(phases), "{}{} {:.2f}", phases.empty() ? "" : ", ", phase, ms(time));
   }

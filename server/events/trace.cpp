@@ -14,6 +14,7 @@
 
 #include "affinity/kernel_file.hpp"
 #include "affinity/text.hpp"
+#include "server/events/phases.hpp"
 #include "server/events/trace_file.hpp"
 #include "server/events/trace_version.hpp"
 
@@ -49,19 +50,6 @@ std::size_t resident_bytes() {
   std::string_view fields = affinity::read_file("/proc/self/statm", buffer);
   affinity::take_until(fields, " ");
   return affinity::parse_unsigned(affinity::take_until(fields, " ")).value_or(0) * getpagesize();
-}
-
-auto phases_of(const PhaseTimes& times) {
-  return std::to_array<std::pair<std::string_view, nanoseconds>>({{"suspend", times.suspend},
-                                                                  {"roots", times.roots},
-                                                                  {"copy", times.copy},
-                                                                  {"mark", times.mark},
-                                                                  {"weak", times.weak},
-                                                                  {"plan", times.plan},
-                                                                  {"relocate", times.relocate},
-                                                                  {"compact", times.compact},
-                                                                  {"sweep", times.sweep},
-                                                                  {"verify", times.verify}});
 }
 
 class Trace final : public Listener {
