@@ -1,6 +1,8 @@
 // CPU sets, and the lists and masks that describe them.
 #include "affinity/cpu_set.hpp"
 
+#include <algorithm>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -95,6 +97,39 @@ TEST_CASE("Damaged CPU lists and masks are refused, or read back from their own 
     }
   }
   CHECK(accepted > 1000);
+}
+
+// Reading back cannot show a text that is misread the same way each time, so these texts are made from a known set.
+TEST_CASE("Random CPU lists and masks give the CPUs that they were written from", "[affinity][fuzz]") {
+  tests::Mangler mangler{Catch::rngSeed()};
+  const auto padded = [&](std::size_t cpu) {
+    return std::string(mangler.below(2), ' ').append(mangler.below(2), '0').append(std::to_string(cpu));
+  };
+  for (int round = 0; round < 300; ++round) {
+    const std::size_t bound = std::size_t{CpuSet::capacity} >> mangler.below(12);
+    std::set<int> cpus;
+    std::string list;
+    for (std::size_t ranges = 1 + mangler.below(5); ranges > 0; --ranges) {
+      const std::size_t first = mangler.below(bound);
+      const std::size_t last = std::min(first + mangler.below(2) * mangler.below(130), bound - 1);
+      for (std::size_t cpu = first; cpu <= last; ++cpu) cpus.insert(static_cast<int>(cpu));
+      list.append(list.empty() ? "" : ",").append(padded(first));
+      if (last != first) list.append("-").append(padded(last));
+    }
+    const bool grouped = mangler.below(2) == 0;
+    std::string mask;
+    for (int digit = *cpus.rbegin() / 4; digit >= 0; --digit) {
+      std::size_t bits = 0;
+      for (int bit = 0; bit < 4; ++bit) bits |= cpus.count(4 * digit + bit) << bit;
+      mask += (grouped ? "0123456789abcdef" : "0123456789ABCDEF")[bits];
+      if (grouped && digit > 0 && digit % 8 == 0) mask += ',';
+    }
+    CAPTURE(Catch::rngSeed(), list, mask);
+    for (const auto& parsed : {CpuSet::parse_list(list), CpuSet::parse_mask(mask)}) {
+      REQUIRE(parsed);
+      REQUIRE(std::set<int>(parsed->begin(), parsed->end()) == cpus);
+    }
+  }
 }
 
 }  // namespace
