@@ -295,9 +295,24 @@ TEST_CASE("the C interface reports errors by value") {
   CHECK(!harrow_handle_create(static_cast<harrow_handle_kind>(5), nullptr, nullptr));
   CHECK(harrow_register_finalizer(nullptr) == HARROW_INVALID);
   CHECK(new_node(1)->length == 0);
-  CHECK(!harrow_allocate(node_type(), std::size_t{1} << 61));  // Its size wraps round to one that fits.
-  CHECK(!harrow_allocate(node_type(), 16 << 20));
-  CHECK_THAT(harrow_error(), ContainsSubstring("out of memory"));
+}
+
+TEST_CASE("a C allocation that no heap could hold is refused with no collection") {
+  const bool limited = GENERATE(false, true);
+  harrow_options options = options_with();
+  if (!limited) options.heap_hard_limit = 0;
+  const Heap heap(false, options);
+  CHECK(new_node(1)->number == 1);  // Now the inline path has room for a size that wraps round.
+  for (const std::size_t length : {SIZE_MAX, SIZE_MAX / 8, SIZE_MAX / 8 + 1, std::size_t{1} << (limited ? 23 : 40)}) {
+    CAPTURE(limited, length);
+    CHECK(!harrow_allocate(node_type(), length));
+    CHECK(!harrow_allocate_pinned(node_type(), length));
+    CHECK_THAT(harrow_error(), ContainsSubstring(length < SIZE_MAX / 8 ? "out of memory" : "so many elements"));
+  }
+  harrow_statistics statistics{};
+  statistics.size = sizeof(statistics);
+  REQUIRE(harrow_get_statistics(&statistics) == HARROW_OK);
+  CHECK(statistics.collections[0] + statistics.collections[1] + statistics.collections[2] == 0);
   CHECK(new_node(1, 100)->length == 100);
 }
 

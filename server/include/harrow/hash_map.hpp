@@ -244,8 +244,10 @@ class HashMap {
     detail::check_element<Key>();
     detail::check_element<Value>();
     const std::size_t wanted = std::bit_ceil((std::clamp<std::size_t>(count, 6, std::size_t{1} << 60) + 2) / 3 * 4);
+    // The larger array comes first, so that one which can never fit is refused before anything is collected.
+    if constexpr (sizeof(Entry) < sizeof(Code)) codes_ = make_array<Code>(wanted);
     entries_ = make_array<Entry>(wanted);
-    codes_ = make_array<Code>(wanted);
+    if constexpr (sizeof(Entry) >= sizeof(Code)) codes_ = make_array<Code>(wanted);
   }
 
   // Moves from a key that is not there yet, and its value.
