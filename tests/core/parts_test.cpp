@@ -15,7 +15,7 @@ namespace {
 constexpr BarrierGeometry geometry{.card_shift = 8, .summary_shift = 14, .watch_shift = 9};
 
 struct Memory {
-  explicit Memory(int nodes = 1) : arena(nodes * node_granule_bytes, geometry, false), pool(arena, nodes, {}) {}
+  explicit Memory(int nodes = 1) : arena(nodes * node_granule_bytes, geometry), pool(arena, nodes, {}) {}
   RegionIndex take(int node = 0, int age = 0) { return pool.take_region(node, Space::movable, age, 0); }
 
   Arena arena;
