@@ -143,8 +143,6 @@ void Collector::finish_background() noexcept {
 
 // For a thread that has found no step to do. Gives how long it may sleep before it looks again; zero is until woken.
 join::Nanos Collector::advance_background() noexcept {
-  // Evacuation goes with the program's own young collections, unless those are further apart than this.
-  constexpr join::Nanos evacuation_period = 20ms;
   core::Core& core = *core_;
   const bool forced = config_.forced(core::Force::background);
   if (core.background.is(Stage::idle)) return {};
@@ -152,9 +150,10 @@ join::Nanos Collector::advance_background() noexcept {
   const Stage stage = core.background.stage.load();
   const join::Nanos since_pause = join::now() - last_pause_end_;
   // A program that is collecting for another reason gets a moment to run first.
-  const join::Nanos rest = stage == Stage::evacuating && !forced ? evacuation_period
-                           : stage == Stage::marking             ? 1ms
-                                                                 : 0ms;
+  const join::Nanos rest = stage == Stage::evacuating && !forced
+                               ? std::chrono::duration_cast<join::Nanos>(tuner_.evacuation().value.rest)
+                           : stage == Stage::marking ? 1ms
+                                                     : 0ms;
   if (stage == Stage::idle || no_gc_.active() || since_pause < rest) {
     turn_.unlock();
     return since_pause < rest ? rest - since_pause : 10ms;

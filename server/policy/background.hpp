@@ -76,6 +76,7 @@ constexpr Seconds marking_allowance(Seconds pause_target, int failed_attempts) {
 struct Evacuation {
   Bytes batch_bytes = 0;
   double sparse_share = 0;
+  Seconds rest{20e-3};  // The longest between batches. The program's own young collections take one each too.
 };
 
 // `gen2_size` is that of its regions. By the time a cycle begins, promotion has refilled what it can.
@@ -84,7 +85,9 @@ constexpr Decision<Evacuation> choose_evacuation(Bytes gen2_used, Bytes gen2_siz
   if (unused < 4 * mib || share(unused, gen2_size) < 0.1) return {{}, "promotion refills the gaps"};
   // Copying from memory that is out of the cache takes about 2 ms a MiB.
   const Bytes batch = std::max(scaled(mib, pause_target / Seconds{4e-3}), mib / 4);
-  return {{batch, share(unused, gen2_size) < 0.25 ? 0.5 : 0.75}, "gen2 has gaps that promotion does not refill"};
+  Evacuation evacuation{batch, share(unused, gen2_size) < 0.15 ? 0.5 : 0.75};
+  if (share(unused, gen2_size) > 0.2) evacuation.rest /= 2;
+  return {evacuation, "gen2 has gaps that promotion does not refill"};
 }
 
 }  // namespace harrow::server::policy

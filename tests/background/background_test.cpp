@@ -372,6 +372,16 @@ TEST_CASE("The pacer works harder as the old budget goes") {
   CHECK(policy::background_start(1000, 5000) == 500);
 }
 
+TEST_CASE("Evacuation takes fuller regions, and rests less, as the gaps grow") {
+  const auto with_unused = [](policy::Bytes percent) {
+    return policy::choose_evacuation((100 - percent) * policy::mib, 100 * policy::mib, 2ms).value;
+  };
+  CHECK(with_unused(8).batch_bytes == 0);
+  CHECK(with_unused(12).batch_bytes == policy::mib / 2);
+  CHECK(with_unused(12).sparse_share < with_unused(18).sparse_share);
+  CHECK(with_unused(18).rest > with_unused(25).rest);
+}
+
 TEST_CASE("Sustained low latency blocks only when memory has run out") {
   const auto in_background = [](LatencyMode mode, Trigger trigger, policy::Pressure pressure) {
     return policy::runs_in_background({.mode = mode, .trigger = trigger, .blocking_pause = 1s, .pressure = pressure})
