@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "perf/bench/figures.hpp"
 #include "perf/bench/process.hpp"
 
 namespace harrow::bench::background {
@@ -26,14 +27,6 @@ struct Entry {
 using Table = Array<Ref<Entry>>;
 
 constexpr double mib = 1 << 20;
-
-double median(std::vector<double> values) {
-  if (values.empty()) return NAN;
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
-}
-
-double ms(std::chrono::nanoseconds time) { return std::chrono::duration<double, std::milli>(time).count(); }
 
 struct Pauses {
   double young;
@@ -74,10 +67,10 @@ Pauses serve(std::size_t old_mib, std::size_t cycles) {
   std::vector<double> first;
   std::vector<double> last;
   for (const CollectionRecord& record : collection_records(settled)) {
-    if (record.trigger == Trigger::alloc_small && record.generation < 2) young.push_back(ms(record.pause));
+    if (record.trigger == Trigger::alloc_small && record.generation < 2) young.push_back(milliseconds(record.pause));
     if (!record.concurrent) continue;
-    first.push_back(ms(record.background.first_pause));
-    last.push_back(ms(record.background.final_pause));
+    first.push_back(milliseconds(record.background.first_pause));
+    last.push_back(milliseconds(record.background.final_pause));
   }
   return {median(young), median(first), median(last), first.size()};
 }

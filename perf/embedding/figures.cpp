@@ -12,12 +12,14 @@
 #include <thread>
 #include <vector>
 
+#include "perf/bench/figures.hpp"
 #include "perf/bench/process.hpp"
 
 namespace harrow::embedding {
 namespace {
 
 using namespace std::chrono_literals;
+using bench::median;
 
 constexpr std::size_t kib = 1024;
 constexpr std::size_t mib = 1024 * kib;
@@ -28,11 +30,6 @@ struct Node {
   void trace(auto& visit) { visit(next); }
 };
 constexpr std::size_t node_bytes = 8 + sizeof(Node);
-
-double median(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2];
-}
 
 double micros(std::chrono::nanoseconds time) { return std::chrono::duration<double, std::micro>(time).count(); }
 

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <numeric>
 
+#include "perf/bench/figures.hpp"
 #include "perf/bench/process.hpp"
 
 namespace harrow::bench::heap {
 namespace {
 
-double milliseconds(std::chrono::nanoseconds time) { return std::chrono::duration<double, std::milli>(time).count(); }
 double megabytes(std::size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
 std::size_t object_bytes(const SpaceSize& space) { return space.size - space.fragmentation; }
 
