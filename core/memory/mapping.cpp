@@ -29,6 +29,10 @@ bool use_huge_pages(Span span, bool wanted) noexcept {
   return madvise(at<void>(span.begin), span.bytes(), wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE) == 0 || errno == EINVAL;
 }
 
+bool set_accessible(Span span, bool accessible) noexcept {
+  return mprotect(at<void>(span.begin), span.bytes(), accessible ? PROT_READ | PROT_WRITE : PROT_NONE) == 0;
+}
+
 bool release_pages(Span span) noexcept {
   const auto page = static_cast<std::size_t>(getpagesize());
   const Address begin = round_up(span.begin, page);

@@ -5,7 +5,7 @@
 
 namespace harrow::core {
 
-// Readable and writable from the start, so that it stays one mapping, and costs only the pages that are touched.
+// Readable and writable from the start. It costs only the pages that are touched.
 class Mapping {
  public:
   // Aligned to a unit. Throws std::bad_alloc if the kernel refuses.
@@ -22,6 +22,9 @@ class Mapping {
 
 // Neighbouring ranges that differ in this are separate mappings. Gives false if the process has too many of those.
 bool use_huge_pages(Span span, bool wanted) noexcept;
+
+// A tool that dumps the process copies all that is accessible, touched or not. Gives false if the kernel refuses.
+bool set_accessible(Span span, bool accessible) noexcept;
 
 // Gives back the kernel's pages that lie wholly in the span; they read as zero afterwards. False if they are locked.
 bool release_pages(Span span) noexcept;

@@ -31,9 +31,10 @@ Pool::Pool(const Arena& arena, int nodes, Forced forced)
   used_pages_ = static_cast<std::uint64_t*>(tables_.data());
   warm_ = used_pages_ + regions * region_pages / 64;
   residence_ = reinterpret_cast<Residence*>(warm_ + regions / 64);
+  set_accessible({arena.base, arena.base + arena.bytes}, false);
   RegionIndex first = 0;
   for (Node& node : nodes_) {
-    node.first = node.lowest_warm = node.lowest_cold = first;
+    node.first = node.accessible_end = node.lowest_warm = node.lowest_cold = first;
     node.used_end.store(first);
     first += node_regions_;
   }
@@ -82,9 +83,19 @@ std::size_t Pool::cold_regions(RegionIndex first, RegionIndex last) noexcept {
   return std::count_if(residence_ + first, residence_ + last, [](const Residence& state) { return !state.resident; });
 }
 
+// In long strides, since each stops the page faults of every thread for a moment.
+bool Pool::make_accessible(Node& node, RegionIndex end) noexcept {
+  if (end <= node.accessible_end) return true;
+  end = round_up(end, node_granule_bytes / region_bytes);
+  if (!set_accessible({arena_.span(node.accessible_end).begin, arena_.span(end).begin}, true)) return false;
+  node.accessible_end = end;
+  return true;
+}
+
 bool Pool::commit(Node& node, RegionIndex first, RegionIndex last) noexcept {
   const std::size_t cold = cold_regions(first, last);
   if (cold == 0) return true;
+  if (!make_accessible(node, last)) return false;
   std::size_t resident = resident_regions_.load();
   do {
     if (resident + cold > limit() / region_cost_) return false;

@@ -93,6 +93,7 @@ class Pool {
     std::atomic<RegionIndex> used_end{0};
     std::atomic<std::size_t> warm{0};
     std::atomic<std::size_t> large{0};
+    RegionIndex accessible_end = 0;
     RegionIndex lowest_warm = 0;  // No warm region lies below this.
     RegionIndex lowest_cold = 0;
     RegionIndex large_end = 0;  // Just past the highest region that a large object has had.
@@ -110,6 +111,7 @@ class Pool {
   RegionIndex choose_region(Node& node) noexcept;
   std::size_t find_pages(Node& node, std::size_t count) noexcept;
   [[nodiscard]] std::size_t cold_regions(RegionIndex first, RegionIndex last) noexcept;
+  bool make_accessible(Node& node, RegionIndex end) noexcept;
   bool commit(Node& node, RegionIndex first, RegionIndex last) noexcept;
   void set_warm(Node& node, RegionIndex region, bool warm) noexcept;
   PageRun occupy(Node& node, std::size_t first_page, std::size_t count) noexcept;

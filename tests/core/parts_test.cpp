@@ -1,4 +1,7 @@
 // The core's parts, each by itself: bitmaps, the pool, the handle table and the plan.
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <random>
@@ -104,6 +107,21 @@ TEST_CASE("pool: it reuses a warm region before it commits more", "[core]") {
   memory.pool.give_region(first);
   CHECK(memory.take() == first);
   CHECK(memory.pool.committed_bytes() == unit_regions * memory.pool.region_cost());
+}
+
+TEST_CASE("pool: what it has never reached cannot be read, so a dump leaves it out", "[core]") {
+  Memory memory(2);
+  std::array<int, 2> ends{};
+  REQUIRE(pipe(ends.data()) == 0);
+  // Not through the C library, where a sanitizer would read the byte too.
+  const auto is_readable = [&](int node) {
+    return syscall(SYS_write, ends[1], memory.pool.node_span(node).begin, 1) == 1;
+  };
+  CHECK_FALSE(is_readable(0));
+  memory.take(0);
+  CHECK(is_readable(0));
+  CHECK_FALSE(is_readable(1));
+  for (const int end : ends) close(end);
 }
 
 TEST_CASE("pool: it stops at the limit, and gives back what is free", "[core]") {
