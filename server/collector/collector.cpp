@@ -50,9 +50,10 @@ Collector::Collector(const Resolved& settings, const core::Model& model, core::H
   full_notice_.update(tuner_.approach());
 
   const auto& limit = tuner_.memory().limit;
-  log_.write(LogLevel::info, "%s mode, %d of up to %d heaps on %d NUMA node(s); limit %zu MiB: %.*s",
+  const std::string amount = limit.value ? "limit " + std::to_string(limit.value >> 20) + " MiB: " : "";
+  log_.write(LogLevel::info, "%s mode, %d of up to %d heaps on %d NUMA node(s); %s%.*s",
              config_.server ? "server" : "workstation", core_->heap_count.load(), tuner_.most_heaps(),
-             core_->pool.nodes(), limit.value >> 20, static_cast<int>(limit.reason.size()), limit.reason.data());
+             core_->pool.nodes(), amount.c_str(), static_cast<int>(limit.reason.size()), limit.reason.data());
   start_first_trace();
 }
 
