@@ -36,6 +36,26 @@ inline std::uint64_t nonzero_bytes(const std::uint8_t* bytes) noexcept {
   return mask;
 }
 
+// Zeroes a few KiB of whole words that are in the cache already. On x86-64 memset would use a string instruction, which
+// takes half as long again.
+inline void zero_in_cache(void* memory, std::size_t bytes) noexcept {
+#if defined(__x86_64__)
+  auto* next = static_cast<char*>(memory);
+  char* const end = next + bytes;
+  for (; next < end && reinterpret_cast<std::uintptr_t>(next) % cache_line_bytes != 0; next += 8) {
+    std::memset(next, 0, 8);
+    asm("");
+  }
+  for (; end - next >= static_cast<std::ptrdiff_t>(cache_line_bytes); next += cache_line_bytes) {
+    for (int i = 0; i < 4; ++i) _mm_store_si128(reinterpret_cast<__m128i*>(next) + i, __m128i{});
+    asm("");  // Or the compiler turns the loop back into that call.
+  }
+  if (next < end) std::memset(next, 0, end - next);
+#else
+  std::memset(memory, 0, bytes);
+#endif
+}
+
 // Zeroes whole cache lines without reading them in first, for memory that is too big to stay in the cache.
 inline void zero_past_cache(void* memory, std::size_t bytes) noexcept {
 #if defined(__x86_64__)

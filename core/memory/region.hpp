@@ -49,7 +49,7 @@ struct Region {
   RegionIndex next;             // In a list of regions with holes, or in a chain.
 };
 
-// A stretch of a gen0 region that was handed out zeroed, and is filled with cells from its start. In words.
+// A stretch of a gen0 region that was handed out, and is filled with cells from its start. In words.
 struct Chunk {
   std::uint16_t first;
   std::uint16_t last;

@@ -22,7 +22,8 @@ struct Objects {
   static Header header(Address cell) noexcept { return load_relaxed(header_word(cell)) & ~staying_bit; }
   static std::size_t bytes(Address cell) noexcept { return Model::cell_bytes(cell, header(cell)); }
 
-  // Calls visit(cell) until that gives false. A chunk was zeroed, so its cells end at the first null header.
+  // Calls visit(cell) until that gives false. A chunk is zeroed ahead of its cells, so they end at the first null
+  // header.
   template <class Visit>
   static void each_in_chunk(Span chunk, Visit visit) noexcept {
     for (Address next = chunk.begin; next + Model::min_cell_bytes <= chunk.end && header(next); next += bytes(next)) {

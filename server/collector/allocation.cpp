@@ -5,7 +5,6 @@
 #include <mutex>
 
 #include "affinity/thread.hpp"
-#include "harrow/detail/abi.h"
 #include "server/collector/collector.hpp"
 
 namespace harrow::server {
@@ -16,12 +15,16 @@ using core::Span;
 
 // A thread starts small after each collection, so that thousands of them do not spend the budget on empty contexts.
 constexpr std::size_t first_chunk_bytes = 2 << 10;
-// Zeroing leaves a chunk in the first-level cache for the thread that fills it.
-constexpr int chunk_doublings = 2;
-static_assert(first_chunk_bytes << chunk_doublings == harrow_detail_prefetch_bytes);
+// Finding the object at an address walks its chunk, so longer ones would slow the scan of stacks.
+constexpr int chunk_doublings = 4;
 
 // More than this would only push everything else out of the cache.
 constexpr std::size_t cached_zeroing_bytes = 256 << 10;
+
+Span zeroed(Span chunk) noexcept {
+  if (!chunk.empty()) std::memset(core::at<void>(chunk.begin), 0, chunk.bytes());
+  return chunk;
+}
 
 }  // namespace
 
@@ -49,7 +52,11 @@ int Collector::choose_heap(Allocator& allocator, bool large) noexcept {
 }
 
 Span Collector::refill(Allocator& allocator, Space space, std::size_t least, std::size_t unused) noexcept {
-  refund(unused);
+  return zeroed(refill_unzeroed(allocator, space, least, unused));
+}
+
+Span Collector::refill_unzeroed(Allocator& allocator, Space space, std::size_t least, std::size_t unused) noexcept {
+  if (unused != 0) refund(unused);
   const int doublings = allocator.epoch == pauses_.load() + 1 ? std::min<int>(allocator.refills, chunk_doublings) : 0;
   // The inline path takes whatever fits, so a chunk must be too small for a large object.
   std::size_t most =
@@ -70,7 +77,7 @@ void Collector::sample_allocation(Allocator& allocator, core::Header header, std
 }
 
 Span Collector::allocate_alone(Allocator& allocator, Space space, std::size_t bytes) noexcept {
-  return take_chunk(allocator, space, bytes, bytes, 0);
+  return zeroed(take_chunk(allocator, space, bytes, bytes, 0));
 }
 
 Span Collector::take_chunk(Allocator& allocator, Space space, std::size_t least, std::size_t most,
@@ -85,14 +92,13 @@ Span Collector::take_chunk(Allocator& allocator, Space space, std::size_t least,
       chunk = core_->heaps[(heap + step) % count].take_chunk(space, least, most);
     }
     bool granted = !chunk.empty();
-    if (granted) std::memset(core::at<void>(chunk.begin), 0, chunk.bytes());
     if (granted && no_gc_.active()) {
       // Only what the program has used may count, so each thread's two contexts are on the house.
       const auto number = static_cast<std::uint32_t>(no_gc_.number());
       const std::size_t allowed =
           std::exchange(allocator.no_gc_region, number) == number ? unused : 2 * NoGcRegion::chunk_bytes;
       granted = no_gc_.charge(false, static_cast<std::int64_t>(chunk.bytes() - allowed));
-      if (!granted) refund(chunk.bytes());
+      if (!granted) refund(zeroed(chunk).bytes());  // A collection may walk it.
     }
     if (granted) return chunk;
     const bool no_room = heap != policy::no_heap && chunk.empty();

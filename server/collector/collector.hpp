@@ -66,6 +66,8 @@ class Collector {
 
   // A chunk for a context that has room for at least `least` bytes. `unused` is what was left of the one before.
   core::Span refill(Allocator& allocator, core::Space space, std::size_t least, std::size_t unused) noexcept;
+  // The same, for a host that zeroes as it goes. Whenever it can be stopped, a null header must follow the last cell.
+  core::Span refill_unzeroed(Allocator& allocator, core::Space space, std::size_t least, std::size_t unused) noexcept;
   // A chunk for just one cell, which is too big to give up a context for.
   core::Span allocate_alone(Allocator& allocator, core::Space space, std::size_t bytes) noexcept;
   // A large cell, `offset` bytes into a page. The host must write its header before it can next be stopped.

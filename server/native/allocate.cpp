@@ -1,11 +1,11 @@
 #include "server/native/allocate.hpp"
 
 #include <cstdio>
-#include <cstring>
 
 #include "harrow/array.hpp"
 #include "server/native/host.hpp"
 #include "server/native/model.hpp"
+#include "server/native/world.hpp"
 
 namespace harrow {
 namespace native {
@@ -32,6 +32,20 @@ Address pad(Address from, std::size_t alignment) noexcept {
   return cell;
 }
 
+// A chunk is zeroed this much at a time, which stays in the first-level cache until it is filled.
+constexpr std::size_t stretch_bytes = 4096;
+static_assert(stretch_bytes < harrow_detail_prefetch_bytes);
+
+// Gives by how much the context grew. One more word is zeroed, at which a walk of the chunk ends.
+std::size_t extend(harrow_detail_context& context, Address wanted_limit, Address chunk_end) noexcept {
+  const Address from = context.limit;
+  const Address end =
+      std::min(core::round_down(wanted_limit, affinity::cache_line_bytes) + affinity::cache_line_bytes, chunk_end);
+  affinity::zero_in_cache(core::at<void>(from), end - from);
+  context.limit = end == chunk_end ? end : end - header_bytes;
+  return context.limit - from;
+}
+
 // Zero if there is no memory.
 Address small_cell(Thread& thread, std::size_t bytes, Placement placement, std::size_t alignment) noexcept {
   server::Collector& collector = Host::current_if_any()->collector();
@@ -40,21 +54,25 @@ Address small_cell(Thread& thread, std::size_t bytes, Placement placement, std::
   harrow_detail_context& context = movable ? harrow_abi1_thread.movable : harrow_abi1_thread.immovable;
   const std::size_t padded = alignment > core::word_bytes ? bytes + alignment + core::word_bytes : bytes;
 
-  if (padded > context.limit - context.cursor) {
+  Address& chunk_end = thread.chunk_ends[!movable];
+
+  if (padded > std::max(chunk_end, context.limit) - context.cursor) {
     if (padded >= server::Collector::alone_bytes) {
       const Span chunk = collector.allocate_alone(thread.allocator, space, padded);
       if (chunk.empty()) return 0;
       thread.allocated += bytes;
       return pad(chunk.begin, alignment);
     }
-    const std::size_t unused = context.limit - context.cursor;
-    thread.allocated -= unused;
-    context = {};
-    const Span chunk = collector.refill(thread.allocator, space, padded, unused);
+    const Span chunk = collector.refill_unzeroed(thread.allocator, space, padded, take_context(thread, !movable));
     if (chunk.empty()) return 0;
-    thread.allocated += chunk.bytes();
-    context = {chunk.begin, chunk.end};
+    context = {chunk.begin, chunk.begin};
+    chunk_end = chunk.end;
     if (movable) harrow_abi1_fresh_region = chunk.begin >> core::region_shift;
+  }
+  if (padded > context.limit - context.cursor) {
+    // Samples are taken here, and stretches of one length would have a loop bring the same type each time.
+    const bool whole = collector.events().wants(server::Batch::allocation);
+    thread.allocated += extend(context, whole ? chunk_end : context.cursor + padded + stretch_bytes, chunk_end);
   }
   const Address cell = pad(context.cursor, alignment);
   thread.allocated -= cell - context.cursor;

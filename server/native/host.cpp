@@ -54,7 +54,7 @@ std::size_t Host::retire_contexts(core::FunctionRef<void(Span)> reserve) noexcep
       unused += take_contexts(thread);
       return;
     }
-    *thread.fresh_region = 0;
+    unused += end_chunk(thread, false) + end_chunk(thread, true);
     for (const harrow_detail_context& context : {thread.inline_state->movable, thread.inline_state->immovable}) {
       reserve({context.cursor, context.limit});
     }

@@ -9,6 +9,7 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -69,6 +70,8 @@ struct Thread {
   core::Address blocked_pointer = 0;  // Where the innermost Blocking left the stack.
   join::Buffer<core::Address> blocked_frames;
   server::Allocator allocator;
+  // Of its movable and immovable contexts, whose limits rise towards these. Zero once a collection has begun.
+  std::array<core::Address, 2> chunk_ends{};
   std::uint64_t allocated = 0;  // With all of its contexts.
   // If set, this reports the thread's roots. Its stack is not scanned, and it is never preempted.
   void (*precise_roots)(void* data, core::RootVisitor& visitor) = nullptr;

@@ -32,16 +32,21 @@ bool is_free(int signal) noexcept { return action_of(signal).sa_handler == SIG_D
 
 }  // namespace
 
-std::size_t take_contexts(Thread& thread) noexcept {
-  std::size_t unused = 0;
-  for (harrow_detail_context* context : {&thread.inline_state->movable, &thread.inline_state->immovable}) {
-    unused += context->limit - context->cursor;
-    *context = {};
-  }
-  thread.allocated -= unused;
-  *thread.fresh_region = 0;
-  return unused;
+std::size_t end_chunk(Thread& thread, bool immovable) noexcept {
+  const harrow_detail_context& context = immovable ? thread.inline_state->immovable : thread.inline_state->movable;
+  if (!immovable) *thread.fresh_region = 0;
+  return std::max(std::exchange(thread.chunk_ends[immovable], 0), context.limit) - context.limit;
 }
+
+std::size_t take_context(Thread& thread, bool immovable) noexcept {
+  const std::size_t beyond = end_chunk(thread, immovable);
+  const harrow_detail_context context =
+      std::exchange(immovable ? thread.inline_state->immovable : thread.inline_state->movable, {});
+  thread.allocated -= context.limit - context.cursor;
+  return beyond + (context.limit - context.cursor);
+}
+
+std::size_t take_contexts(Thread& thread) noexcept { return take_context(thread, false) + take_context(thread, true); }
 
 // Never destroyed, since threads and collections may outlive main.
 World& World::instance() noexcept {

@@ -71,5 +71,8 @@ class World {
 
 // Takes a thread's contexts away, and gives the bytes that they had left.
 std::size_t take_contexts(Thread& thread) noexcept;
+std::size_t take_context(Thread& thread, bool immovable) noexcept;
+// Takes only what lies beyond the context's limit, so the thread may be in the middle of using it.
+std::size_t end_chunk(Thread& thread, bool immovable) noexcept;
 
 }  // namespace harrow::native

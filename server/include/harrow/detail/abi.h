@@ -33,7 +33,7 @@ enum {
   harrow_detail_summary_shift = 14,
   harrow_detail_watch_shift = 12,
   harrow_detail_dirty = 0xff,
-  harrow_detail_prefetch_bytes = 8192  // The longest chunk, so that the next one is in the cache when it is zeroed.
+  harrow_detail_prefetch_bytes = 6144  // Past the next stretch to be zeroed, so that zeroing finds it in the cache.
 };
 
 // Zeroed memory that one thread allocates from. The collector changes it only while that thread is stopped.
@@ -80,7 +80,12 @@ HARROW_SHARED_INLINE int harrow_detail_bump(struct harrow_detail_context* contex
   harrow_detail_check_running("allocating needs a Mutator, outside Blocking");
   const uintptr_t cell = context->cursor;
   if (__builtin_expect(bytes > context->limit - cell, 0)) return 0;
-  __builtin_prefetch((const void*)(cell + harrow_detail_prefetch_bytes));
+#ifdef __x86_64__
+  // A compiler would choose the instruction that fetches for reading, unless it is told of a recent processor.
+  __asm__ volatile("{prefetchw %c1(%0)|prefetchw [%0+%c1]}" : : "r"(cell), "i"(harrow_detail_prefetch_bytes));
+#else
+  __builtin_prefetch((const void*)(cell + harrow_detail_prefetch_bytes), 1);
+#endif
   ((uint64_t*)cell)[0] = header;
   if (length) ((size_t*)cell)[1] = *length;
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
