@@ -35,7 +35,8 @@ std::string run(const Options& options) {
   if (name == "buffers") return set_up<Buffers>(options, scaled(50, 500), 500).closed_loop(scaled(5'000, 30'000));
   if (name == "bigheap") return set_up<BigHeap>(options, scaled(35, 350), 0).full_collection();
   if (name == "latency") {
-    return set_up<Cache>(options, scaled(240'000, 2'400'000), 500'000).open_loop(scaled(280'000, 6'000'000));
+    return set_up<Cache>(options, scaled(240'000, 2'400'000), 500'000)
+        .open_loop(options.length * scaled(280'000, 6'000'000));
   }
   if (name == "burst") {
     return set_up<Cache>(options, 120'000, 0)

@@ -22,6 +22,7 @@ Options parse_options(int argc, char** argv) {
           CLI::Range(0.0, static_cast<double>(std::numeric_limits<std::uint64_t>::max())).description("NONNEGATIVE"));
   app.add_option("--rate", options.rate, "Steps a second, for latency")
       ->check(CLI::Range(std::int64_t{1}, std::numeric_limits<std::int64_t>::max()).description("POSITIVE"));
+  app.add_option("--length", options.length, "Times the usual number of steps, for latency")->check(CLI::Range(1, 100));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -12,6 +12,7 @@ struct Options {
   std::string scale = "quick";
   std::uint64_t seed = 1;
   std::int64_t rate = 280'000;
+  int length = 1;
 
   int scaled(int quick, int full) const { return scale == "full" ? full : quick; }
   int share(int total, int thread) const { return (total + threads - 1 - thread) / threads; }

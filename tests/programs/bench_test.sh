@@ -34,6 +34,7 @@ refuses_bad_arguments() {
   expect_failure 2 --scale "$bench" trees --scale huge
   expect_failure 2 --seed "$bench" trees --seed -1
   expect_failure 2 --rate "$bench" latency --rate 0
+  expect_failure 2 --length "$bench" latency --length 101
   expect_failure 2 --colour "$bench" trees --colour red
 }
 
