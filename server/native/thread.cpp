@@ -15,7 +15,7 @@
 #endif
 
 __thread harrow_detail_thread harrow_abi1_thread;
-__thread std::uintptr_t harrow_abi1_fresh_region;
+[[gnu::used]] __thread std::uintptr_t harrow_abi1_fresh_region;  // The barrier names it in assembly.
 harrow_detail_heap harrow_abi1_heap;
 
 void harrow_abi1_fail(const char* rule) { harrow::join::fatal("%s", rule); }

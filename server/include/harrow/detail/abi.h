@@ -100,15 +100,30 @@ HARROW_SHARED_INLINE void harrow_detail_dirty_byte(uint8_t* byte) {  // NOLINT(r
   if (!__atomic_load_n(byte, __ATOMIC_RELAXED)) __atomic_store_n(byte, harrow_detail_dirty, __ATOMIC_RELAXED);
 }
 
+// Whether a slot is surely in gen0. Most stores are into an object that the thread has just made.
+HARROW_SHARED_INLINE int harrow_detail_is_fresh(const void* slot) {
+#ifdef __x86_64__
+  // A compiler could keep the variable's address while a fiber moves to another thread, and outlives this one.
+  uintptr_t region = 0;
+  __asm__ volatile(
+      "{movq harrow_abi1_fresh_region@gottpoff(%%rip), %0|mov %0, QWORD PTR harrow_abi1_fresh_region@gottpoff[rip]}\n\t"
+      "{movq %%fs:(%0), %0|mov %0, QWORD PTR fs:[%0]}"
+      : "=r"(region)
+      :
+      : "memory");
+  return (uintptr_t)slot >> harrow_detail_region_shift == region;
+#else
+  (void)slot;
+  return 0;
+#endif
+}
+
 // Follows every store of a reference. Generations are loaded relaxed: a region gets its own before any pointer into
 // it exists, and changes it only with the world stopped.
 HARROW_SHARED_INLINE void harrow_detail_barrier(const void* slot, const void* value) {
   if (__builtin_constant_p(!value) && !value) return;
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
-  // Most stores are into an object that the thread has just made. Relaxed: it changes while the thread is stopped.
-  if (__builtin_expect(
-          (uintptr_t)slot >> harrow_detail_region_shift == __atomic_load_n(&harrow_abi1_fresh_region, __ATOMIC_RELAXED),
-          1)) {
+  if (__builtin_expect(harrow_detail_is_fresh(slot), 1)) {
     harrow_detail_check_running("storing a reference needs a Mutator, outside Blocking");
     return;
   }
