@@ -75,10 +75,10 @@ void Collector::with_world_stopped(core::FunctionRef<void()> work) noexcept {
 }
 
 void Collector::before_fork() noexcept {
+  core_->pool.warming().lock();  // First, so that collections do not wait for it too.
   turn_.lock();
   stepper_.close();
   stepper_.await_closed();
-  core_->pool.warming().lock();
   history_.lock().lock();
   events_.before_fork();
   Log::mutex().lock();
