@@ -208,6 +208,18 @@ TEST_CASE("A background collection ends between no-GC regions, and never inside 
   }
 }
 
+TEST_CASE("A store is remembered once the region that the thread was filling has grown old") {
+  const Runtime runtime({.verify = true});
+  const Mutator mutator;
+  Item* holder = new_item(1);
+  collect();
+  REQUIRE(generation_of(holder) == 2);
+  // It comes from another context, so the thread takes no new chunk for movable objects in between.
+  holder->payload = make_pinned_array<std::byte>(8);
+  collect(0);
+  CHECK(last_collection()->dirty_cards == 1);
+}
+
 TEST_CASE("References that move between old objects during marking are not lost") {
   const ScopedVariable force("HARROW_FORCE", "background");
   const Runtime runtime({.gen0_size = 1 << 20, .verify = true});
