@@ -34,7 +34,9 @@ void on_fatal_signal(int signal) {
 
 }  // namespace
 
-void watch(const std::string& command, unsigned patience_seconds) {
+void note_progress() { alarm(120); }
+
+void watch(const std::string& command) {
   watched_command = command;
   void* frame = nullptr;
   backtrace(&frame, 1);  // The first call loads a library, which a signal handler must not.
@@ -45,7 +47,7 @@ void watch(const std::string& command, unsigned patience_seconds) {
   if (HARROW_ADDRESS_SANITIZER + HARROW_THREAD_SANITIZER == 0) {
     for (const int signal : {SIGSEGV, SIGBUS}) sigaction(signal, &action, nullptr);
   }
-  alarm(patience_seconds);
+  note_progress();
 }
 
 void fault(const std::string& what) {

@@ -5,8 +5,11 @@
 
 namespace harrow::stress {
 
-// Sets the command that every report ends with, and how long may pass before the next call. No other thread may run.
-void watch(const std::string& command, unsigned patience_seconds);
+// Sets the command that every report ends with. No other thread may run.
+void watch(const std::string& command);
+
+// Two minutes without a call of this, or of watch, are a hang.
+void note_progress();
 
 [[noreturn]] void fault(const std::string& what);
 

@@ -13,7 +13,6 @@ namespace harrow::stress {
 namespace {
 
 void run_with(Variables variables, const Options& options) {
-  constexpr unsigned patience_seconds = 120;
   if (options.preempt) add_force(variables, "preempt");
   set_variables(variables);
   std::ostringstream command;
@@ -22,7 +21,7 @@ void run_with(Variables variables, const Options& options) {
           << " --threads " << options.threads << (options.preempt ? " --preempt" : "");
   std::puts(command.str().c_str());
   std::fflush(stdout);
-  watch(command.str(), static_cast<unsigned>(options.seconds) + patience_seconds);
+  watch(command.str());
   run(options);
 }
 

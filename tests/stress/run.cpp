@@ -8,6 +8,7 @@
 
 #include "tests/stress/actor.hpp"
 #include "tests/stress/audit.hpp"
+#include "tests/stress/fault.hpp"
 #include "tests/stress/scenes.hpp"
 #include "tests/stress/watcher.hpp"
 
@@ -71,6 +72,15 @@ void play_round(Graph& graph, const Options& options, Random& random) {
   for (Shadows& shadows : made) std::move(shadows.begin(), shadows.end(), std::back_inserter(graph.shadows));
 }
 
+// One round can have a thousand collections, which under emulation take minutes. So each that ends counts as progress,
+// though not for ever: collecting in vain is a hang too.
+void follow_collections(const std::stop_token& stop, Clock::time_point until) {
+  for (auto seen = statistics().collections; !stop.stop_requested() && Clock::now() < until;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    if (const auto now = statistics().collections; std::exchange(seen, now) != now) note_progress();
+  }
+}
+
 void print_totals(const Graph& graph) {
   const auto collections = statistics().collections;
   std::printf("  clean: %" PRIu64 " steps; %" PRIu64 " gen0, %" PRIu64 " gen1 and %" PRIu64
@@ -89,11 +99,13 @@ void run(const Options& options) {
   {
     const Runtime runtime;
     const auto end = Clock::now() + std::chrono::milliseconds(static_cast<std::int64_t>(options.seconds * 1000));
+    const std::jthread follower(follow_collections, end + std::chrono::minutes(10));
     plant(*graph, random);
     for (bool last = false; !last;) {
       play_round(*graph, options, random);
       last = Clock::now() >= end && graph->steps.load() >= options.steps;
       audit(*graph);
+      note_progress();
       if (last || random.one_in(12) || graph->shadows.size() > most_shadows) {
         audit_exactly(*graph, random.pick({CollectionMode::blocking, CollectionMode::compacting}));
         check_census(*graph);
