@@ -78,7 +78,8 @@ void condemn_young(Core& core, const YoungPlan& plan) noexcept {
     heap.young_regions().resize(kept);
   });
   // Nothing records what young objects refer to, so all of them must be traced.
-  core.evacuates_old = plan.generation == 1 && condemn_batch(core);
+  core.evacuates_old = false;
+  for (int batch = 0; plan.generation == 1 && batch < plan.batches; ++batch) core.evacuates_old |= condemn_batch(core);
   finish(core);
 }
 

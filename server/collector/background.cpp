@@ -151,7 +151,7 @@ join::Nanos Collector::advance_background() noexcept {
   const join::Nanos since_pause = join::now() - last_pause_end_;
   // A program that is collecting for another reason gets a moment to run first.
   const join::Nanos rest = stage == Stage::evacuating && !forced
-                               ? std::chrono::duration_cast<join::Nanos>(tuner_.evacuation().value.rest)
+                               ? std::chrono::duration_cast<join::Nanos>(tuner_.evacuation().value.rest())
                            : stage == Stage::marking ? 1ms
                                                      : 0ms;
   if (stage == Stage::idle || no_gc_.active() || since_pause < rest) {

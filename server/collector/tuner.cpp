@@ -138,7 +138,7 @@ core::YoungPlan Tuner::young_plan(int generation) const noexcept {
   const bool forced = config_.forced(Force::in_place) && collections_ % 2 == 0;
   // Only copying refills the gaps in gen2, so it goes on while they are large enough to be worth evacuating.
   const bool in_place = tenuring_.promote_in_place && evacuation().value.batch_bytes == 0;
-  return {generation, tenuring_.threshold, in_place || forced};
+  return {generation, tenuring_.threshold, in_place || forced, batches_to_take()};
 }
 
 policy::Compaction Tuner::compaction(const Request& request, const core::Occupancy& found,

@@ -123,6 +123,7 @@ class Tuner {
   [[nodiscard]] policy::PaceSnapshot pace_snapshot() const noexcept;
   // What may be spent of the old budget before something must be done.
   [[nodiscard]] std::size_t old_threshold() const noexcept;
+  [[nodiscard]] int batches_to_take() const noexcept;
   [[nodiscard]] bool is_cycle_running() const noexcept;
   [[nodiscard]] policy::Seconds pause_target() const noexcept;
   void set_old_budget(std::size_t freed, join::Nanos interval, join::Nanos cost, bool background) noexcept;

@@ -104,6 +104,14 @@ policy::Decision<policy::Evacuation> Tuner::evacuation() const noexcept {
   return policy::choose_evacuation(gen2.used, gen2.regions * core::region_bytes, pause_target());
 }
 
+int Tuner::batches_to_take() const noexcept {
+  if (config_.forced(Force::evacuate)) return static_cast<int>(collections_ % 3) + 1;
+  // With few gaps, what is dropped is no loss.
+  if (!evacuation().value.urgent) return 1;
+  return policy::batches_to_take(core_.background.batch_count - core_.background.next_batch,
+                                 policy::less_or_zero(old_threshold(), gen2_spent_ + large_spent_), last_promoted_);
+}
+
 join::Nanos Tuner::marking_allowance(int failed_attempts) const noexcept {
   return std::chrono::duration_cast<join::Nanos>(policy::marking_allowance(pause_target(), failed_attempts));
 }

@@ -76,7 +76,10 @@ constexpr Seconds marking_allowance(Seconds pause_target, int failed_attempts) {
 struct Evacuation {
   Bytes batch_bytes = 0;
   double sparse_share = 0;
-  Seconds rest{20e-3};  // The longest between batches. The program's own young collections take one each too.
+  bool urgent = false;
+
+  // The longest between batches. The program's own young collections take them too.
+  [[nodiscard]] constexpr Seconds rest() const { return Seconds{urgent ? 10e-3 : 20e-3}; }
 };
 
 // `gen2_size` is that of its regions. By the time a cycle begins, promotion has refilled what it can.
@@ -85,9 +88,16 @@ constexpr Decision<Evacuation> choose_evacuation(Bytes gen2_used, Bytes gen2_siz
   if (unused < 4 * mib || share(unused, gen2_size) < 0.1) return {{}, "promotion refills the gaps"};
   // Copying from memory that is out of the cache takes about 2 ms a MiB.
   const Bytes batch = std::max(scaled(mib, pause_target / Seconds{4e-3}), mib / 4);
-  Evacuation evacuation{batch, share(unused, gen2_size) < 0.15 ? 0.5 : 0.75};
-  if (share(unused, gen2_size) > 0.2) evacuation.rest /= 2;
-  return {evacuation, "gen2 has gaps that promotion does not refill"};
+  const double unused_share = share(unused, gen2_size);
+  return {{batch, unused_share < 0.15 ? 0.5 : 0.75, unused_share > 0.2},
+          "gen2 has gaps that promotion does not refill"};
+}
+
+// The next cycle drops the batches that are left. So when collections are too few to take them singly before then, as
+// on a machine with no CPU to spare, each takes several: memory comes before the pause target.
+constexpr int batches_to_take(int batches_left, Bytes budget_left, Bytes promoted_each) {
+  return static_cast<int>(
+      std::clamp(batches_left * share(promoted_each, std::max({budget_left, promoted_each, Bytes{1}})), 1.0, 8.0));
 }
 
 }  // namespace harrow::server::policy

@@ -391,7 +391,11 @@ TEST_CASE("Evacuation takes fuller regions, and rests less, as the gaps grow") {
   CHECK(with_unused(8).batch_bytes == 0);
   CHECK(with_unused(12).batch_bytes == policy::mib / 2);
   CHECK(with_unused(12).sparse_share < with_unused(18).sparse_share);
-  CHECK(with_unused(18).rest > with_unused(25).rest);
+  CHECK(with_unused(18).rest() > with_unused(25).rest());
+  CHECK(policy::batches_to_take(100, 200, 1) == 1);
+  CHECK(policy::batches_to_take(100, 200, 8) == 4);
+  CHECK(policy::batches_to_take(100, 0, 8) == 8);
+  CHECK(policy::batches_to_take(0, 0, 0) == 1);
 }
 
 TEST_CASE("Sustained low latency blocks only when memory has run out") {
