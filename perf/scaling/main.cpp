@@ -87,10 +87,10 @@ struct Figures {
 };
 
 Figures measure(int heaps, std::size_t live_mib, int runs) {
-  constexpr std::size_t young_mib = 32;
+  constexpr std::size_t young_mib = 64;
   const double resident_before = status_mb("VmRSS");
   const Runtime runtime(
-      {.heap_count = heaps, .gen0_size = 16 * young_mib * mib, .concurrent = false, .log = LogLevel::error});
+      {.heap_count = heaps, .gen0_size = 8 * young_mib * mib, .concurrent = false, .log = LogLevel::error});
   std::minstd_rand random(1);
   Root<Array<Ref<Table>>> tables;
   {
@@ -142,7 +142,7 @@ void report(int runs) {
   const Figures large = measure(cpus, 10 * small_mib, runs);
   std::printf("Measured with %d workers; medians of %d.\n\n", cpus, runs);
   std::puts("| Collection | Pause, ms | Outside any join | Idle inside joins |\n|---|--:|--:|--:|");
-  print_shares("Young, 32 MiB survive", large.young);
+  print_shares("Young, 64 MiB survive", large.young);
   print_shares("Full, 100 MiB live", small.full);
   print_shares("Full, 1,000 MiB live", large.full);
   std::printf("\nTen times the live size takes %.1f times the pause. Beside 1,000 MiB, %.1f%% more is resident.\n\n",
