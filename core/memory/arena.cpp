@@ -59,12 +59,12 @@ Arena::Arena(std::size_t heap_bytes, BarrierGeometry barrier) : mapping_(footpri
 }
 
 void Arena::release_tables(Span units) const noexcept {
-  for (const Bulky& bulky : bulky_) {
+  const auto release = [&](const Bulky& bulky) {
     release_pages(
         {bulky.table + index(units.begin) * bulky.per_region, bulky.table + index(units.end) * bulky.per_region});
-  }
-  release_pages({address_of(cards) + ((units.begin - base) >> geometry.card_shift),
-                 address_of(cards) + ((units.end - base) >> geometry.card_shift)});
+  };
+  for (const Bulky& bulky : bulky_) release(bulky);
+  release({address_of(cards), per_region(geometry.card_shift)});
 }
 
 }  // namespace harrow::core
