@@ -30,7 +30,7 @@ enum Track : int { pause_track = 1 << 23, phase_track, background_track, first_w
 // A JSON string. A byte that is no part of a UTF-8 character becomes U+FFFD.
 std::string quoted_text(std::string_view text) {
   struct Utf8 : std::codecvt<char32_t, char8_t, std::mbstate_t> {};
-  static const Utf8& utf8 = *new Utf8;  // Never destroyed, since a trace may be running while the process exits.
+  const Utf8 utf8;  // Not static: a fork that caught it being made would leave the child waiting for it for ever.
   std::string json = "\"";
   for (std::size_t length = 0; !text.empty(); text.remove_prefix(std::max<std::size_t>(length, 1))) {
     const auto first = static_cast<unsigned char>(text[0]);
